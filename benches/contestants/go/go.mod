@@ -1,0 +1,3 @@
+module sapwood/bench
+
+go 1.26

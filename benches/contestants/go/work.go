@@ -1,0 +1,38 @@
+package main
+
+import "time"
+
+// The amounts of work, as in ../../kit/src/work.rs.
+const (
+	trips       = 500
+	yieldsAGo   = 200
+	burst       = 50_000
+	capacity    = 1024
+	wave        = 1_000
+	messageSize = 64
+	readTimeout = 30 * time.Second
+	nap         = 200 * time.Microsecond
+	relayGap    = 100 * time.Microsecond
+	shortJob    = 500_000
+	longJob     = 20_000_000
+	slice       = 10_000
+)
+
+//go:noinline
+func compute(steps int) uint64 {
+	x := uint64(1)
+	for range steps {
+		x ^= x << 13
+		x ^= x >> 7
+		x ^= x << 17
+	}
+	return x
+}
+
+func sumBelow(n int) int {
+	return n * (n - 1) / 2
+}
+
+func scatteredTimeout(task, turn int) time.Duration {
+	return time.Duration(100_000+(task+turn)*40_503%65_536) * time.Millisecond
+}

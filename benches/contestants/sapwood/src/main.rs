@@ -1,0 +1,30 @@
+//! The workloads on Sapwood, through its public API.
+
+#[path = "../../blocking/mod.rs"]
+mod blocking;
+mod read_timeout;
+mod vm;
+
+use bench_kit::{Params, Workload};
+use sapwood::{Backend, Runtime, net, sync, thread};
+
+#[allow(unsafe_code)]
+fn main() {
+    let params = Params::init();
+    let mut builder = Runtime::builder().backend(Backend::Green);
+    if let Some(workers) = params.workers {
+        builder = builder.workers(workers);
+    }
+    if params.migrate {
+        // SAFETY: no workload holds a thread-local, or anything tied to a thread, across a wait.
+        builder = unsafe { builder.migrate_started_tasks() };
+    }
+    let runtime = builder.build().unwrap();
+    let report = runtime.run(move || match params.workload {
+        Workload::ReadTimeout => read_timeout::compare(params),
+        Workload::Safepoint => vm::safepoint(params),
+        Workload::StopTheWorld => vm::stop_the_world(params),
+        _ => blocking::run(params),
+    });
+    report.exit();
+}

@@ -1,0 +1,15 @@
+//! What the Rust contestants share, so that they differ only in the runtime that they call.
+//!
+//! A contestant is a program run as `BIN WORKLOAD [--tasks N ...]`. It checks its own result,
+//! prints one `name value` line a figure, and exits non-zero if anything is wrong.
+
+mod meter;
+mod params;
+mod relay;
+mod report;
+pub mod work;
+
+pub use meter::{Meter, Window, cpu_time, footprint};
+pub use params::{Params, Workload};
+pub use relay::{Relay, RelayLog};
+pub use report::{Report, percentile};

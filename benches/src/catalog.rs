@@ -1,0 +1,173 @@
+//! Every experiment and its targets, one function a section.
+
+use crate::contestant::Contestant::{Go, May, Migrating, Pinned, Threads, Tokio};
+use crate::contestant::{ALL, Contestant, SAPWOOD};
+use crate::experiment::Target::{AtMost, Reported, Times};
+use crate::experiment::Unit::{Bytes, Count, Nanos, Ratio};
+use crate::experiment::{Experiment, Method, Row};
+use crate::table::grouped;
+
+const MILLION: usize = 1_000_000;
+/// Those that are not stopped by the kernel's limit on mappings.
+const ROOMY: &[Contestant] = &[Pinned, Migrating, Go, Tokio];
+const HTTP: &[Contestant] = &[Pinned, Tokio];
+
+pub fn all() -> Vec<Experiment> {
+    let sections = [main(), cpu(), latency(), growth(), workers(), features()];
+    sections.into_iter().flatten().collect()
+}
+
+fn main() -> Vec<Experiment> {
+    let timed = |workload: &str, label: &str, pinned, migrating| {
+        Experiment::new(format!("main/{workload}"), workload)
+            .row(Row::time(label).targets(Times(pinned), Times(migrating)))
+    };
+    let lateness = Row::new("Lateness of a 200 µs sleep", "late_p50_ns", Nanos);
+    let bytes = |label| Row::new(label, "bytes", Bytes).against(&[May, Threads]);
+    vec![
+        timed("park-wake", "Park/wake round trip, two tasks", 1.0, 0.5),
+        timed("ping-pong", "Channel ping-pong", 1.0, 0.5),
+        timed("yield", "Yield, 64 tasks", 0.8, 0.8),
+        timed("spawn", "Spawn and join, batches of 64", 0.6, 0.6),
+        timed("skynet", "Skynet, 1,000,000 leaves, time a leaf", 0.6, 0.6)
+            .tasks(MILLION)
+            .fewer(&[(May, 10_000), (Threads, 1_000)]),
+        timed("fan-in", "Four producers, one consumer", 1.0, 1.0),
+        timed("mutex", "One mutex, eight tasks", 1.0, 1.0),
+        timed("compute", "64 compute tasks, time a task", 1.05, 1.05),
+        timed(
+            "park-compute",
+            "One task a core parks, then computes",
+            1.1,
+            1.1,
+        ),
+        Experiment::new("main/echo-one", "echo")
+            .row(Row::time("TCP echo, 1 connection").targets(Reported, Times(0.95))),
+        Experiment::new("main/echo-hundred", "echo --tasks 100")
+            .row(Row::time("TCP echo, 100 connections").target(Times(1.0))),
+        Experiment::new("main/sleep", "sleep")
+            .row(lateness.beside("CPU", "cpu_ns", Nanos).target(Times(1.0))),
+        Experiment::new("main/memory", "memory")
+            .tasks(MILLION)
+            .fewer(&[(May, 30_000), (Threads, 15_000)])
+            .most_rounds(1)
+            .row(bytes("Bytes a parked task, of 1,000,000").target(Times(0.65)))
+            .row(bytes("The same, against a fixed limit").target(AtMost(5_400.0))),
+        Experiment::new("main/serve", "http-server")
+            .method(Method::Wrk)
+            .among(HTTP)
+            .row(Row::time("HTTP under wrk, time a request").target(Times(1.05))),
+    ]
+}
+
+fn cpu() -> Vec<Experiment> {
+    let paced = Row::new(
+        "HTTP at 1,000 requests a second, CPU a request",
+        "cpu_ns",
+        Nanos,
+    );
+    vec![
+        Experiment::new("cpu/serve-paced", "http-server")
+            .method(Method::Paced)
+            .among(HTTP)
+            .millis(600)
+            .row(paced.target(Times(1.5))),
+        Experiment::new("cpu/idle", "echo-server")
+            .method(Method::Idle)
+            .millis(300)
+            .most_rounds(3)
+            .row(Row::new("Idle, CPU a second", "cpu_ns", Nanos).target(AtMost(0.0)))
+            .row(Row::new(
+                "Idle, context switches a second",
+                "switches",
+                Count,
+            )),
+    ]
+}
+
+fn latency() -> Vec<Experiment> {
+    let experiment = |load: &str, command| {
+        let mut experiment = Experiment::new(format!("latency/{load}"), command).millis(500);
+        for waker in ["task", "thread"] {
+            for rank in ["p50", "p99", "p99.9"] {
+                let figure = format!("{waker}_{}_ns", rank.replace('.', ""));
+                let row = Row::new(format!("From a {waker}, {load}, {rank}"), figure, Nanos);
+                experiment = experiment.row(match rank {
+                    "p50" => row.beside("CPU", "cpu_ns", Nanos),
+                    "p99" => row,
+                    _ => row.beside("wakes", "operations", Count),
+                });
+            }
+        }
+        experiment
+    };
+    vec![
+        experiment("idle", "latency"),
+        experiment("busy", "latency --busy"),
+    ]
+}
+
+fn growth() -> Vec<Experiment> {
+    let mut experiments = Vec::new();
+    for (kind, command) in [("tasks", "crowd"), ("timers", "crowd --timers")] {
+        for (size, count, contestants, rounds) in [
+            ("1k", 1_000, ALL, u32::MAX),
+            ("100k", 100_000, ROOMY, 3),
+            ("1m", MILLION, ROOMY, 1),
+        ] {
+            let label = format!("A wake among {} {kind}", grouped(count as f64));
+            let experiment = Experiment::new(format!("growth/{kind}-{size}"), command);
+            let experiment = experiment.tasks(count).among(contestants);
+            experiments.push(experiment.most_rounds(rounds).row(Row::time(label)));
+        }
+    }
+    for (size, count, rounds) in [("100", 100, u32::MAX), ("10k", 10_000, 2)] {
+        let label = format!("An echo among {} connections", grouped(count as f64));
+        let experiment = Experiment::new(format!("growth/connections-{size}"), "echo-client");
+        let experiment = experiment.method(Method::Client).tasks(count).millis(300);
+        experiments.push(experiment.most_rounds(rounds).row(Row::time(label)));
+    }
+    experiments
+}
+
+fn workers() -> Vec<Experiment> {
+    let mut experiments = Vec::new();
+    for (name, command, label) in [
+        ("park-wake", "park-wake", "Park/wake"),
+        ("spawn", "spawn", "Spawn and join"),
+        ("echo", "echo --tasks 100", "Echo, 100 connections"),
+    ] {
+        for count in [1, 2, 8, 32] {
+            let command = format!("{command} --workers {count}");
+            let experiment = Experiment::new(format!("workers/{name}-{count:02}"), command)
+                .among(&[Pinned, Migrating, Go, Tokio, May])
+                .most_rounds(3)
+                .row(Row::time(format!("{label}, workers: {count}")));
+            experiments.push(experiment);
+        }
+    }
+    experiments
+}
+
+/// What Sapwood's own features cost. Each is a workload of contestants/sapwood alone.
+fn features() -> Vec<Experiment> {
+    let ours = |name: &str, command: &str| {
+        Experiment::new(format!("features/{name}"), command).among(SAPWOOD)
+    };
+    let timeout = Row::new("A read with a timeout, over one without", "ratio", Ratio);
+    let safepoint = Row::new("An idle safepoint", "net_ns", Nanos);
+    let safepoint = safepoint.beside("empty loop", "empty_loop_ns", Nanos);
+    let mut experiments = vec![
+        ours("read-timeout", "read-timeout")
+            .millis(400)
+            .row(timeout.target(AtMost(1.03))),
+        ours("safepoint", "safepoint").row(safepoint.target(AtMost(1.0))),
+    ];
+    for (size, parked) in [("0", 0), ("1k", 1_000), ("100k", 100_000)] {
+        let label = format!("Stopping the world, {} parked", grouped(parked as f64));
+        let row = Row::new(label, "stop_p50_ns", Nanos).beside("p99", "stop_p99_ns", Nanos);
+        let experiment = ours(&format!("stop-{size}"), "stop-the-world").tasks(parked);
+        experiments.push(experiment.row(row.target(AtMost(100_000.0))));
+    }
+    experiments
+}
