@@ -1,1 +1,22 @@
-//! Sapwood.
+//! Green threads for ordinary blocking code, where every wait has a deadline.
+//!
+//! The modules that share a name with one of std's have its API: change the imports, and a
+//! threaded program runs on green tasks. `SAPWOOD_GREEN=0` puts it back on OS threads.
+//!
+//! ```
+//! use sapwood::{channel, thread};
+//!
+//! let (sender, receiver) = channel::bounded(16);
+//! for number in 1..=100 {
+//!     let sender = sender.clone();
+//!     thread::spawn(move || sender.send(number));
+//! }
+//! drop(sender);
+//! assert_eq!(receiver.iter().sum::<u32>(), 5050);
+//! ```
+
+pub use sapwood_runtime::{
+    Backend, BlockingJob, BlockingPool, Deadline, Handle, Runtime, RuntimeBuilder, ShutdownReport,
+    Stats, WaitError, blocking, blocking_within, cancel, channel, deadline, future, reactor, sync,
+    task_local, task_local as thread_local, thread, vm,
+};

@@ -1,0 +1,316 @@
+//! The channel protocol: a buffer and two wait queues under one lock.
+//!
+//! Whoever pops a waiter also finishes that waiter's operation, by moving the value into or out of
+//! its entry before unlocking. A woken waiter therefore races nobody, and one that times out or is
+//! cancelled just as it is popped finds the work done and succeeds.
+//!
+//! | Popped entry | Holds a value       | Holds none         |
+//! |--------------|---------------------|--------------------|
+//! | A sender's   | the channel closed  | the value was sent |
+//! | A receiver's | the value arrived   | the channel closed |
+//!
+//! Receivers wait only while the buffer is empty, and senders only while it is full. The entries
+//! of a select that is already decided do not count: they are passed over until it withdraws them.
+//! No user's value is dropped under the lock, since its `Drop` may park or use this channel.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::Arc;
+use std::sync::mpsc::{TryRecvError, TrySendError};
+use std::task::Waker;
+
+use super::claim::Claim;
+use super::error::{RecvWithinError, SendWithinError};
+use crate::prim::Mutex;
+use crate::wait::{self, Wait};
+use crate::wait_queue::{Ticket, WaitQueue};
+use crate::{WaitError, fault};
+
+/// The most that a bounded channel allocates when it is made.
+const PREALLOCATED_BYTES: usize = 1 << 20;
+/// How much buffer an unbounded channel keeps once it is drained.
+const RETAINED_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Copy)]
+pub(super) enum Side {
+    Send,
+    Recv,
+}
+
+struct Entry<T> {
+    value: Option<T>,
+    /// The select that this entry is a case of, and that case's index.
+    select: Option<(Arc<Claim>, usize)>,
+}
+
+impl<T> Entry<T> {
+    /// Wins the right to complete this entry. The caller must then pop it.
+    fn claim(&mut self) -> bool {
+        self.select
+            .as_ref()
+            .is_none_or(|(claim, case)| claim.choose(*case))
+    }
+
+    /// Whether the select that owns `own` could complete this entry.
+    fn is_partner_for(&self, own: &Arc<Claim>) -> bool {
+        self.select
+            .as_ref()
+            .is_none_or(|(claim, _)| !Arc::ptr_eq(claim, own) && claim.is_open())
+    }
+}
+
+struct State<T> {
+    buffer: VecDeque<T>,
+    capacity: usize,
+    /// The room, in values, that a drained buffer shrinks to.
+    retained: usize,
+    closed: bool,
+    senders: WaitQueue<Entry<T>>,
+    receivers: WaitQueue<Entry<T>>,
+}
+
+impl<T> State<T> {
+    fn queue(&mut self, side: Side) -> &mut WaitQueue<Entry<T>> {
+        match side {
+            Side::Send => &mut self.senders,
+            Side::Recv => &mut self.receivers,
+        }
+    }
+
+    /// Sends without waiting. Returns the receiver to wake.
+    #[inline]
+    fn put(&mut self, value: T) -> Result<Option<Waker>, TrySendError<T>> {
+        if self.closed {
+            Err(TrySendError::Disconnected(value))
+        } else if let Some((waker, receiver)) = self.receivers.pop_where(Entry::claim) {
+            receiver.value = Some(value);
+            Ok(Some(waker))
+        } else if self.buffer.len() < self.capacity {
+            self.buffer.push_back(value);
+            Ok(None)
+        } else {
+            Err(TrySendError::Full(value))
+        }
+    }
+
+    /// Receives without waiting. Also returns the sender to wake.
+    #[inline]
+    fn get(&mut self) -> Result<(T, Option<Waker>), TryRecvError> {
+        let oldest = self.buffer.pop_front();
+        let (waker, offered) = match self.senders.pop_where(Entry::claim) {
+            Some((waker, sender)) => (Some(waker), sender.value.take()),
+            None => (None, None),
+        };
+        match (oldest, offered) {
+            (Some(value), Some(offered)) => {
+                self.buffer.push_back(offered);
+                Ok((value, waker))
+            }
+            (Some(value), None) | (None, Some(value)) => {
+                if self.buffer.is_empty() && self.buffer.capacity() > self.retained {
+                    self.buffer.shrink_to(self.retained);
+                }
+                Ok((value, waker))
+            }
+            (None, None) if self.closed => Err(TryRecvError::Disconnected),
+            (None, None) => Err(TryRecvError::Empty),
+        }
+    }
+
+    /// Whether the select that owns `own` could finish an operation on `side` without waiting.
+    fn is_ready(&self, side: Side, own: &Arc<Claim>) -> bool {
+        let (buffer_ready, partners) = match side {
+            Side::Send => (self.buffer.len() < self.capacity, &self.receivers),
+            Side::Recv => (!self.buffer.is_empty(), &self.senders),
+        };
+        self.closed || buffer_ready || partners.iter().any(|entry| entry.is_partner_for(own))
+    }
+}
+
+pub(super) struct Exchange<T> {
+    state: Mutex<State<T>>,
+}
+
+impl<T> Exchange<T> {
+    /// `None` is no bound.
+    pub(super) fn new(capacity: Option<usize>) -> Self {
+        let values_in = |bytes: usize| (bytes / size_of::<T>().max(1)).max(1);
+        let buffer =
+            VecDeque::with_capacity(capacity.unwrap_or(0).min(values_in(PREALLOCATED_BYTES)));
+        let state = State {
+            retained: buffer.capacity().max(values_in(RETAINED_BYTES)),
+            buffer,
+            capacity: capacity.unwrap_or(usize::MAX),
+            closed: false,
+            senders: WaitQueue::new(),
+            receivers: WaitQueue::new(),
+        };
+        Self {
+            state: Mutex::new(state),
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.state.lock().buffer.len()
+    }
+
+    pub(super) fn capacity(&self) -> Option<usize> {
+        Some(self.state.lock().capacity).filter(|&capacity| capacity != usize::MAX)
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.state.lock().closed
+    }
+
+    pub(super) fn try_send(&self, value: T) -> Result<(), TrySendError<T>> {
+        let receiver = self.state.lock().put(value)?;
+        wake(receiver);
+        Ok(())
+    }
+
+    pub(super) fn try_recv(&self) -> Result<T, TryRecvError> {
+        let (value, sender) = self.state.lock().get()?;
+        wake(sender);
+        Ok(value)
+    }
+
+    #[inline]
+    pub(super) fn send(&self, value: T, wait: Wait) -> Result<(), SendWithinError<T>> {
+        if let Err(why) = wait.begin() {
+            return Err(SendWithinError::gave_up(value, why));
+        }
+        let mut state = self.state.lock();
+        let value = match state.put(value) {
+            Ok(receiver) => {
+                drop(state);
+                wake(receiver);
+                return Ok(());
+            }
+            Err(TrySendError::Disconnected(value)) => {
+                return Err(SendWithinError::Disconnected(value));
+            }
+            Err(TrySendError::Full(value)) => Some(value),
+        };
+        let ticket = state.senders.push(
+            wait::waker(),
+            Entry {
+                value,
+                select: None,
+            },
+        );
+        drop(state);
+        match self.await_partner(Side::Send, ticket, wait) {
+            (None, _) => Ok(()),
+            (Some(value), Ok(())) => Err(SendWithinError::Disconnected(value)),
+            (Some(value), Err(why)) => Err(SendWithinError::gave_up(value, why)),
+        }
+    }
+
+    #[inline]
+    pub(super) fn recv(&self, wait: Wait) -> Result<T, RecvWithinError> {
+        wait.begin()?;
+        let mut state = self.state.lock();
+        match state.get() {
+            Ok((value, sender)) => {
+                drop(state);
+                wake(sender);
+                return Ok(value);
+            }
+            Err(TryRecvError::Disconnected) => return Err(RecvWithinError::Disconnected),
+            Err(TryRecvError::Empty) => {}
+        }
+        let ticket = state.receivers.push(
+            wait::waker(),
+            Entry {
+                value: None,
+                select: None,
+            },
+        );
+        drop(state);
+        match self.await_partner(Side::Recv, ticket, wait) {
+            (Some(value), _) => Ok(value),
+            (None, Ok(())) => Err(RecvWithinError::Disconnected),
+            (None, Err(why)) => Err(why.into()),
+        }
+    }
+
+    /// Waits for an entry to be popped. Removes it however the wait ends, and returns what it held.
+    fn await_partner(
+        &self,
+        side: Side,
+        ticket: Ticket,
+        wait: Wait,
+    ) -> (Option<T>, Result<(), WaitError>) {
+        let mut ticket = Some(ticket);
+        let mut held = None;
+        let waited = wait.until(|| {
+            let mut state = self.state.lock();
+            let queue = state.queue(side);
+            if let Some(popped) = ticket.take_if(|ticket| !queue.is_queued(ticket)) {
+                held = queue.remove(popped).value;
+            }
+            ticket.is_none()
+        });
+        if let Some(ticket) = ticket {
+            held = self.withdraw(side, ticket);
+        }
+        (held, waited)
+    }
+
+    /// Queues case number `case` of a select, moving `value` into its entry. Does neither if the
+    /// operation has become possible since the select last tried it.
+    pub(super) fn enlist(
+        &self,
+        side: Side,
+        value: &mut Option<T>,
+        claim: &Arc<Claim>,
+        case: usize,
+    ) -> Option<Ticket> {
+        fault::edge();
+        let mut state = self.state.lock();
+        if state.is_ready(side, claim) {
+            return None;
+        }
+        let entry = Entry {
+            value: value.take(),
+            select: Some((Arc::clone(claim), case)),
+        };
+        Some(state.queue(side).push(claim.owner(), entry))
+    }
+
+    /// Removes an entry, popped or not, and returns what it held.
+    pub(super) fn withdraw(&self, side: Side, ticket: Ticket) -> Option<T> {
+        fault::edge();
+        self.state.lock().queue(side).remove(ticket).value
+    }
+
+    /// Closes the channel and fails everyone who is waiting. False if it was closed already.
+    pub(super) fn close(&self) -> bool {
+        let mut state = self.state.lock();
+        let was_open = !mem::replace(&mut state.closed, true);
+        let mut waiters = Vec::new();
+        for side in [Side::Send, Side::Recv] {
+            while let Some((waker, _)) = state.queue(side).pop_where(Entry::claim) {
+                waiters.push(waker);
+            }
+        }
+        drop(state);
+        fault::edge();
+        waiters.into_iter().for_each(Waker::wake);
+        was_open
+    }
+
+    /// Drops the values that nobody is left to receive.
+    pub(super) fn discard(&self) {
+        let unread = mem::take(&mut self.state.lock().buffer);
+        drop(unread);
+    }
+}
+
+#[inline]
+fn wake(partner: Option<Waker>) {
+    if let Some(waker) = partner {
+        fault::edge();
+        waker.wake();
+    }
+}

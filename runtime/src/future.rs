@@ -1,0 +1,147 @@
+//! Running runtime-neutral async code on a task.
+//!
+//! ```
+//! # use sapwood_runtime as sapwood;
+//! use sapwood::future::{Sleep, block_on};
+//! use std::time::Duration;
+//!
+//! let answer = block_on(async {
+//!     Sleep::until(Duration::from_millis(1)).await;
+//!     42
+//! });
+//! assert_eq!(answer, 42);
+//! ```
+
+use crate::reactor::{Driver, Timer};
+use crate::wait::{self, Wait};
+use crate::{Deadline, WaitError};
+use std::fmt;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::*};
+use std::task::{Context, Poll, Wake, Waker};
+
+/// Runs `future` to its end, parking the caller while it is pending.
+pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
+    drive(
+        Wait::plain("a future", Deadline::NEVER),
+        future.into_future(),
+    )
+    .expect("nothing else ends this wait")
+}
+
+/// [`block_on`] that gives up, and drops the future, at `limit`, at the enclosing deadline or on
+/// cancellation.
+pub fn block_on_within<F: IntoFuture>(
+    limit: impl Into<Deadline>,
+    future: F,
+) -> Result<F::Output, WaitError> {
+    drive(
+        Wait::fallible("a future", limit.into()),
+        future.into_future(),
+    )
+}
+
+/// A future may park inside `poll`, where another wait would swallow a bare wake of the task.
+struct Signal {
+    woken: AtomicBool,
+    task: Waker,
+}
+
+impl Wake for Signal {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        if !self.woken.swap(true, AcqRel) {
+            self.task.wake_by_ref();
+        }
+    }
+}
+
+pub(crate) fn drive<F: Future>(wait: Wait, future: F) -> Result<F::Output, WaitError> {
+    /// Not inlined, so that the future's thread-local addresses are not kept across a park.
+    #[inline(never)]
+    fn poll<F: Future>(future: Pin<&mut F>, waker: &Waker) -> Poll<F::Output> {
+        future.poll(&mut Context::from_waker(waker))
+    }
+
+    let signal = Arc::new(Signal {
+        woken: AtomicBool::new(false),
+        task: wait::waker(),
+    });
+    let waker = Waker::from(signal.clone());
+    let mut future = pin!(future);
+    loop {
+        wait.begin()?;
+        if let Poll::Ready(output) = poll(future.as_mut(), &waker) {
+            return Ok(output);
+        }
+        // A future that keeps waking itself never parks, and must still meet its deadline.
+        wait.check_deadline()?;
+        wait.until(|| signal.woken.swap(false, AcqRel))?;
+    }
+}
+
+/// A future that is ready at a deadline. Any executor can poll it.
+///
+/// # Panics
+///
+/// Polled outside a green task, it panics if the shared reactor thread cannot be started.
+#[must_use = "futures do nothing unless polled"]
+pub struct Sleep {
+    deadline: Deadline,
+    timer: Timer,
+    /// The waker that `timer` holds.
+    waker: Option<Waker>,
+}
+
+impl Sleep {
+    /// Ready at `deadline`.
+    pub fn until(deadline: impl Into<Deadline>) -> Sleep {
+        Sleep {
+            deadline: deadline.into(),
+            timer: Timer::default(),
+            waker: None,
+        }
+    }
+
+    /// Changes the deadline, with effect from the next poll. Moving it later costs nothing.
+    pub fn reset(&mut self, deadline: impl Into<Deadline>) {
+        self.deadline = deadline.into();
+    }
+
+    /// When it is ready.
+    pub fn deadline(&self) -> Deadline {
+        self.deadline
+    }
+}
+
+impl Future for Sleep {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let (deadline, now) = (self.deadline, Deadline::now());
+        if deadline <= now {
+            return Poll::Ready(());
+        }
+        let same_waker = self
+            .waker
+            .as_ref()
+            .is_some_and(|waker| waker.will_wake(cx.waker()));
+        if deadline != Deadline::NEVER && !(same_waker && self.timer.fires_between(now, deadline)) {
+            self.timer.cancel();
+            let waker = self.waker.insert(cx.waker().clone()).clone();
+            Driver::with_nearest(|driver| self.timer.file(driver, deadline, waker))
+                .unwrap_or_else(|error| panic!("cannot start a timer: {error}"));
+        }
+        Poll::Pending
+    }
+}
+
+impl fmt::Debug for Sleep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Sleep").field(&self.deadline).finish()
+    }
+}

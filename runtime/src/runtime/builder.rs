@@ -1,0 +1,246 @@
+//! A runtime's settings.
+// For the declaration of `migrate_started_tasks`; there is no unsafe block here.
+#![allow(unsafe_code)]
+
+use super::Runtime;
+use super::env::{Env, invalid};
+use crate::vm::{Hooks, TaskInfo};
+use crate::{stack, sys};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+use std::{fmt, io};
+
+const WORKERS: RangeInclusive<usize> = 1..=4096;
+const GUARDS: RangeInclusive<usize> = 4 << 10..=64 << 20;
+
+/// What runs a runtime's tasks. Programs give the same results on both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Backend {
+    /// Coroutines on a few worker threads.
+    Green,
+    /// One OS thread a task.
+    Threads,
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Backend::Green => "green",
+            Backend::Threads => "threads",
+        })
+    }
+}
+
+type StallReport = (Duration, Box<dyn Fn(&TaskInfo) + Send + Sync>);
+
+/// The settings of a running runtime.
+pub(crate) struct Config {
+    pub(crate) backend: Backend,
+    pub(crate) workers: usize,
+    pub(crate) stack_size: usize,
+    pub(crate) guard_size: usize,
+    /// Whether tasks migrate unless they opt out.
+    pub(crate) migrates: bool,
+    /// Whether any task may migrate.
+    pub(crate) may_migrate: bool,
+    pub(crate) prints_stats: bool,
+    pub(crate) reports_overflow: bool,
+    pub(crate) time_slice: Duration,
+    pub(crate) hooks: Option<Box<dyn Hooks>>,
+    pub(crate) on_stall: Option<StallReport>,
+    /// The variable that the overflow report names.
+    pub(crate) stack_variable: String,
+}
+
+/// Sets up a [`Runtime`]. What is not set here comes from the environment.
+#[derive(Default)]
+#[must_use]
+pub struct RuntimeBuilder {
+    backend: Option<Backend>,
+    workers: Option<usize>,
+    stack_size: Option<usize>,
+    guard_size: Option<usize>,
+    env_prefix: Option<String>,
+    migrates: bool,
+    pub(super) never_migrates: bool,
+    no_overflow_report: bool,
+    time_slice: Option<Duration>,
+    hooks: Option<Box<dyn Hooks>>,
+    on_stall: Option<StallReport>,
+}
+
+impl RuntimeBuilder {
+    /// Green tasks or OS threads. Otherwise `SAPWOOD_GREEN` decides; the default is green.
+    pub fn backend(self, backend: Backend) -> Self {
+        Self {
+            backend: Some(backend),
+            ..self
+        }
+    }
+
+    /// The number of worker threads, from 1 to 4,096. Otherwise `SAPWOOD_GREEN_WORKERS`; the
+    /// default is one a core.
+    pub fn workers(self, workers: usize) -> Self {
+        Self {
+            workers: Some(workers),
+            ..self
+        }
+    }
+
+    /// A task's stack in bytes, from 16 KiB to 1 GiB. Otherwise `SAPWOOD_GREEN_STACK_KB`; the
+    /// default is 256 KiB. Only the pages that a task touches take memory.
+    pub fn stack_size(self, bytes: usize) -> Self {
+        Self {
+            stack_size: Some(bytes),
+            ..self
+        }
+    }
+
+    /// The guard below each stack in bytes, from 4 KiB to 64 MiB; the default is 64 KiB. It must be
+    /// larger than any frame of C or JIT code that does not probe its stack.
+    pub fn guard_size(self, bytes: usize) -> Self {
+        Self {
+            guard_size: Some(bytes),
+            ..self
+        }
+    }
+
+    /// Reads `{prefix}_GREEN` and its kin in place of the `SAPWOOD_` and `PITH_` variables.
+    pub fn env_prefix(self, prefix: impl Into<String>) -> Self {
+        Self {
+            env_prefix: Some(prefix.into()),
+            ..self
+        }
+    }
+
+    /// Lets every task resume on any worker, which balances load and keeps chatty tasks together.
+    /// `SAPWOOD_GREEN_MIGRATE=0` overrides it.
+    ///
+    /// # Safety
+    ///
+    /// Any Sapwood call that can wait or yield may return on another OS thread. No code that ever
+    /// runs on this runtime, libraries included, may keep across such a call anything tied to a
+    /// thread: a reference into a `thread_local!`, a `!Send` value shared with one, or the guard of
+    /// an OS lock. Nor may one function, after inlining, use a thread-local or `errno` on both sides
+    /// of such a call, since the compiler may reuse the address.
+    pub unsafe fn migrate_started_tasks(self) -> Self {
+        Self {
+            migrates: true,
+            ..self
+        }
+    }
+
+    /// Whether to install the process's handler for `SIGSEGV` and `SIGBUS` that names a task whose
+    /// stack overflows. It passes other faults to the previous handler. On by default.
+    pub fn report_stack_overflow(self, report: bool) -> Self {
+        Self {
+            no_overflow_report: !report,
+            ..self
+        }
+    }
+
+    /// How long a task runs before its next [safepoint](crate::vm::safepoint) yields; the default
+    /// is 10 ms. The monitor may take up to 10 ms more to notice.
+    pub fn time_slice(self, slice: Duration) -> Self {
+        Self {
+            time_slice: Some(slice),
+            ..self
+        }
+    }
+
+    /// Calls `hooks` as each task starts, suspends, resumes and exits.
+    pub fn hooks(self, hooks: impl Hooks) -> Self {
+        Self {
+            hooks: Some(Box::new(hooks)),
+            ..self
+        }
+    }
+
+    /// Calls `report`, once a stall, with a task that has kept its worker for `after`. It runs on
+    /// the monitor thread and must not wait. The thread backend has no workers to stall.
+    pub fn on_stall(
+        self,
+        after: Duration,
+        report: impl Fn(&TaskInfo) + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            on_stall: Some((after, Box::new(report))),
+            ..self
+        }
+    }
+
+    /// Starts the runtime. An error names the setting or variable at fault.
+    pub fn build(self) -> io::Result<Runtime> {
+        Runtime::start(self.resolve()?)
+    }
+
+    fn resolve(self) -> io::Result<Config> {
+        let env = Env(match self.env_prefix {
+            None => vec!["SAPWOOD".into(), "PITH".into()],
+            Some(prefix) if prefix.is_empty() || prefix.contains(['=', '\0']) => {
+                return Err(invalid(format!(
+                    "env_prefix {prefix:?} cannot start a variable's name"
+                )));
+            }
+            Some(prefix) => vec![prefix.trim_end_matches('_').into()],
+        });
+        let backend = match self.backend {
+            Some(backend) => backend,
+            None if env.switch("GREEN")? == Some(false) => Backend::Threads,
+            None => Backend::Green,
+        };
+        let workers = match self.workers {
+            Some(workers) => checked("workers", workers, WORKERS)?,
+            None => env.number("GREEN_WORKERS", WORKERS)?.unwrap_or_else(|| {
+                std::thread::available_parallelism()
+                    .map_or(1, |cores| cores.get().min(*WORKERS.end()))
+            }),
+        };
+        let kib = stack::SIZES.start() >> 10..=stack::SIZES.end() >> 10;
+        let stack_size = match self.stack_size {
+            Some(bytes) => checked("stack_size", bytes, stack::SIZES)?,
+            None => env.number("GREEN_STACK_KB", kib)?.unwrap_or(256) << 10,
+        };
+        let guard_size = checked(
+            "guard_size",
+            self.guard_size.unwrap_or(stack::DEFAULT_GUARD),
+            GUARDS,
+        )?;
+        Ok(Config {
+            backend,
+            workers,
+            stack_size: stack::size_for(stack_size)?,
+            guard_size: guard_size.next_multiple_of(sys::page_size()),
+            migrates: self.migrates,
+            may_migrate: env.switch("GREEN_MIGRATE")?.unwrap_or(true) && !self.never_migrates,
+            prints_stats: env.switch("GREEN_STATS")?.unwrap_or(false),
+            reports_overflow: !self.no_overflow_report,
+            time_slice: self.time_slice.unwrap_or(Duration::from_millis(10)),
+            hooks: self.hooks,
+            on_stall: self.on_stall,
+            stack_variable: format!("{}_GREEN_STACK_KB", env.0[0]),
+        })
+    }
+}
+
+fn checked(setting: &str, value: usize, range: RangeInclusive<usize>) -> io::Result<usize> {
+    if range.contains(&value) {
+        return Ok(value);
+    }
+    Err(invalid(format!(
+        "{setting} is {value}: it must be from {} to {}",
+        range.start(),
+        range.end()
+    )))
+}
+
+impl fmt::Debug for RuntimeBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RuntimeBuilder")
+            .field("backend", &self.backend)
+            .field("workers", &self.workers)
+            .field("stack_size", &self.stack_size)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,136 @@
+//! A worker with nothing to run: it steals, spins for a while, and sleeps.
+
+use super::{Worker, insist};
+use crate::Deadline;
+use crate::runtime::stats::Counter;
+use crate::task::green::Runnable;
+use crate::vm;
+use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+/// About what a sleep and its wake cost. Spinning for longer cannot pay.
+const MAX_SPIN: Duration = Duration::from_micros(50);
+
+/// The time between a spinning worker's raids. Each one takes cache lines from its victims.
+const STEAL_EVERY: Duration = Duration::from_micros(5);
+
+pub(super) struct Habits {
+    /// Full after a sleep that spinning would have saved, halved after one that it would not. So a
+    /// lightly loaded server does not spin at all.
+    spin: Cell<Duration>,
+    /// With more workers than cores, a spinner may be keeping out the worker that it waits for.
+    crowded: bool,
+    last_victim: Cell<usize>,
+}
+
+impl Habits {
+    pub(super) fn new(index: usize, workers: usize) -> Habits {
+        let crowded = std::thread::available_parallelism().is_ok_and(|cores| workers > cores.get());
+        Habits {
+            spin: Cell::new(Duration::ZERO),
+            crowded,
+            last_victim: Cell::new(index),
+        }
+    }
+}
+
+impl Worker {
+    /// The next task to run, or `None` when the runtime has ended.
+    #[inline(never)]
+    pub(super) fn wait_for_work(&self) -> Option<Runnable> {
+        let scheduler = self.scheduler();
+        let mut since = self.fire_timers();
+        self.poll(since);
+        if let Some(task) = self.queues.pop(self.station()) {
+            return Some(task);
+        }
+        scheduler.sleep.search_began();
+        let task = loop {
+            if let Some(task) = self.search(since) {
+                break task;
+            }
+            if scheduler.ended.load(Relaxed) {
+                return None;
+            }
+            self.sleep();
+            let now = self.fire_timers();
+            let near_miss = now.since(since) < 2 * MAX_SPIN;
+            self.idle.spin.set(if near_miss {
+                MAX_SPIN
+            } else {
+                self.idle.spin.get() / 2
+            });
+            since = now;
+        };
+        if scheduler.sleep.search_succeeded() && scheduler.has_stealable_work() {
+            scheduler.announce_work();
+        }
+        Some(task)
+    }
+
+    fn search(&self, since: Deadline) -> Option<Runnable> {
+        let station = self.station();
+        let (mut now, mut steal_due) = (since, since);
+        loop {
+            if let Some(task) = self.queues.pop(station) {
+                return Some(task);
+            }
+            if now >= steal_due {
+                steal_due = now.plus(STEAL_EVERY);
+                if let Some(task) = self.steal() {
+                    return Some(task);
+                }
+            }
+            if now.since(since) >= self.idle.spin.get() || station.member.must_stop() {
+                return None;
+            }
+            if self.idle.crowded {
+                std::thread::yield_now();
+            }
+            now = self.fire_timers();
+            self.poll(now);
+        }
+    }
+
+    fn steal(&self) -> Option<Runnable> {
+        let scheduler = self.scheduler();
+        if let Some(task) = insist(|| scheduler.injector.steal_batch_and_pop(&self.queues.ready)) {
+            return Some(task);
+        }
+        let first = self.idle.last_victim.get() + 1;
+        let victims = (first..first + scheduler.len()).map(|victim| victim % scheduler.len());
+        victims
+            .filter(|&victim| victim != self.index())
+            .find_map(|victim| {
+                let door = &scheduler.stations[victim].door;
+                // The oldest new task is the root of the largest subtree.
+                let task = insist(|| door.ready.steal_batch_and_pop(&self.queues.ready))
+                    .or_else(|| insist(|| door.fresh.steal()))?;
+                self.idle.last_victim.set(victim);
+                self.count(Counter::Steals);
+                Some(task)
+            })
+    }
+
+    fn sleep(&self) {
+        let (scheduler, station) = (self.scheduler(), self.station());
+        self.queues.shrink();
+        vm::leave_world();
+        let turn = self.driver().turn();
+        scheduler.sleep.search_failed(self.index());
+        station.door.bed.lie_down();
+        crate::fault::edge();
+        let has_mail = !station.inbox.is_empty() || !station.offered.is_empty();
+        if has_mail || scheduler.has_stealable_work() || scheduler.ended.load(Relaxed) {
+            drop(turn);
+        } else {
+            self.count(Counter::Polls);
+            turn.sleep();
+        }
+        station.door.bed.get_up();
+        scheduler.sleep.woke(self.index());
+        scheduler.monitor.ring();
+        vm::enter_world();
+    }
+}

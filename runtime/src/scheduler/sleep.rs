@@ -1,0 +1,105 @@
+//! When workers sleep, and who wakes them.
+//!
+//! A worker is *running* tasks, *searching* other workers' queues, or *asleep*. The race to rule
+//! out: work is queued just as the last searcher gives up, and each side misses the other.
+//!
+//! ```text
+//!   submitter                        searcher
+//!   1. queues the work               1. stops counting as a searcher
+//!   2. fence                         2. fence
+//!   3. looks for searchers           3. looks at the queues again
+//! ```
+//!
+//! One fence comes first, so one side's step 3 sees the other's step 1. The queues have no such
+//! fence of their own. Work that only one thread can take follows the same steps with a [`Bed`].
+
+use crate::prim::{AtomicBool, AtomicUsize, Mutex, Ordering::*, fence};
+
+#[derive(Default)]
+pub(crate) struct Sleep {
+    searching: AtomicUsize,
+    /// The length of `sleepers`.
+    sleeping: AtomicUsize,
+    sleepers: Mutex<Vec<usize>>,
+}
+
+impl Sleep {
+    /// Work that any worker can take has been queued. Returns a worker that must be woken, and
+    /// that counts as a searcher from now.
+    #[inline]
+    pub(crate) fn work_queued(&self) -> Option<usize> {
+        fence(SeqCst);
+        if self.searching.load(Acquire) != 0 || self.sleeping.load(Relaxed) == 0 {
+            return None;
+        }
+        let mut sleepers = self.sleepers.lock();
+        let worker = sleepers.pop()?;
+        self.searching.fetch_add(1, Relaxed);
+        self.sleeping.store(sleepers.len(), Relaxed);
+        Some(worker)
+    }
+
+    pub(crate) fn search_began(&self) {
+        self.searching.fetch_add(1, Relaxed);
+    }
+
+    /// A searcher has found work. If this returns true it was the last and others sleep, so it must
+    /// look at the queues again on their behalf.
+    pub(crate) fn search_succeeded(&self) -> bool {
+        let last = self.searching.fetch_sub(1, AcqRel) == 1;
+        fence(SeqCst);
+        last && self.sleeping.load(Relaxed) != 0
+    }
+
+    /// A searcher has found nothing. It must look at the queues again before it sleeps.
+    pub(crate) fn search_failed(&self, worker: usize) {
+        let mut sleepers = self.sleepers.lock();
+        sleepers.push(worker);
+        self.sleeping.store(sleepers.len(), Relaxed);
+        self.searching.fetch_sub(1, AcqRel);
+        drop(sleepers);
+        fence(SeqCst);
+    }
+
+    /// After `search_failed`, whether it slept or not, the worker is a searcher again.
+    pub(crate) fn woke(&self, worker: usize) {
+        let mut sleepers = self.sleepers.lock();
+        if let Some(place) = sleepers.iter().rposition(|&sleeper| sleeper == worker) {
+            sleepers.remove(place);
+            self.searching.fetch_add(1, Relaxed);
+            self.sleeping.store(sleepers.len(), Relaxed);
+        }
+    }
+
+    /// A hint: whether some worker has nothing to run.
+    pub(crate) fn any_idle(&self) -> bool {
+        self.searching.load(Relaxed) + self.sleeping.load(Relaxed) != 0
+    }
+}
+
+/// Whether one particular thread sleeps.
+#[derive(Default)]
+pub(crate) struct Bed(AtomicBool);
+
+impl Bed {
+    /// The sleeper must look for work again after this.
+    pub(crate) fn lie_down(&self) {
+        self.0.store(true, Relaxed);
+        fence(SeqCst);
+    }
+
+    pub(crate) fn get_up(&self) {
+        self.0.store(false, Relaxed);
+    }
+
+    pub(crate) fn is_occupied(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+
+    /// There is work for this thread. If this returns true the caller must wake it.
+    #[inline]
+    pub(crate) fn work_queued(&self) -> bool {
+        fence(SeqCst);
+        self.0.load(Relaxed) && self.0.swap(false, Relaxed)
+    }
+}

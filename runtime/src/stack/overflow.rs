@@ -1,0 +1,49 @@
+//! The report of a stack overflow.
+//!
+//! A task cannot be recovered from a fault at an arbitrary instruction, so the process aborts.
+
+use super::Stack;
+use crate::sys::{self, SignalStack};
+use crate::task::current;
+use std::io::{Cursor, Write};
+
+/// The size of stack that [`with_signal_stack`] wants.
+pub(crate) const SIGNAL_STACK: usize = 64 << 10;
+
+/// Installs the fault handler for the process, once.
+pub(crate) fn install_handler() {
+    sys::catch_faults(report_if_overflow);
+}
+
+/// Runs `f` with `stack` as the thread's signal stack, on which an overflow can be reported. Under
+/// a C `main`, std gives threads none.
+pub(crate) fn with_signal_stack<R>(stack: &mut Stack, f: impl FnOnce() -> R) -> R {
+    // SAFETY: the stack is borrowed for longer than `_installed` lives.
+    let _installed = unsafe { SignalStack::install(stack.usable()) };
+    f()
+}
+
+/// Runs in a signal handler: no allocation and no lock.
+fn report_if_overflow(address: usize) {
+    current::peek_task(|task| {
+        let (guard, usable) = task.frames.guard_and_usable();
+        if !guard.contains(&address) {
+            return;
+        }
+        let variable = task
+            .runtime()
+            .map_or("", |runtime| &runtime.config.stack_variable);
+        let mut report = Cursor::new([0; 768]);
+        // A report that does not fit is cut short.
+        let _ = writeln!(
+            report,
+            "\nsapwood: stack overflow in {}, spawned at {}: its stack is {} KiB\n\
+             sapwood: raise it with {variable}, `RuntimeBuilder::stack_size` or `thread::Builder::stack_size`",
+            task.label(),
+            task.site,
+            usable.len() >> 10,
+        );
+        sys::write_stderr(&report.get_ref()[..report.position() as usize]);
+        std::process::abort();
+    });
+}

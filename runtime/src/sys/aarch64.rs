@@ -1,0 +1,44 @@
+//! aarch64, AAPCS64.
+
+use std::arch::asm;
+use std::mem::MaybeUninit;
+
+/// The stack pointer and the callee-saved registers: x19 to x29, and d8 to d15, into which
+/// compilers also spill pointers.
+pub(crate) struct Registers {
+    pub(crate) stack_pointer: usize,
+    pub(crate) saved: [usize; 19],
+}
+
+impl Registers {
+    /// Afterwards, each value that the callers still need is in the result or above its stack
+    /// pointer: the clobber list leaves the compiler no other register to keep one in.
+    #[inline(always)]
+    pub(crate) fn capture() -> Registers {
+        let mut saved = MaybeUninit::<[usize; 19]>::uninit();
+        let stack_pointer;
+        // SAFETY: the code fills `saved` and changes nothing else.
+        unsafe {
+            asm!(
+                "stp x19, x20, [x0]",
+                "stp x21, x22, [x0, 16]",
+                "stp x23, x24, [x0, 32]",
+                "stp x25, x26, [x0, 48]",
+                "stp x27, x28, [x0, 64]",
+                "stp d8, d9, [x0, 80]",
+                "stp d10, d11, [x0, 96]",
+                "stp d12, d13, [x0, 112]",
+                "stp d14, d15, [x0, 128]",
+                "str x29, [x0, 144]",
+                "mov x1, sp",
+                in("x0") saved.as_mut_ptr(),
+                lateout("x1") stack_pointer,
+                clobber_abi("C"),
+            );
+            Registers {
+                stack_pointer,
+                saved: saved.assume_init(),
+            }
+        }
+    }
+}

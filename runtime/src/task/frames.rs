@@ -1,0 +1,132 @@
+//! Where a task's frames are, for overflow reports, recursion checks and collectors.
+//!
+//! A task that stops running publishes a [`Snapshot`], which lives in its own innermost frame. A
+//! task that moves onto a larger stack leaves one behind, so its stacks form a chain:
+//!
+//! ```text
+//!   Frames::stopped_at --> Snapshot { registers, base, outer } --> Snapshot { .., outer: null }
+//!                          on the larger stack                     on the task's first stack
+//! ```
+#![allow(unsafe_code)]
+
+use crate::defer::defer;
+use crate::stack::Stack;
+use crate::sys::{self, Registers};
+use std::ops::Range;
+use std::ptr;
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
+
+/// One stack's live part, and the registers at the moment when the task left it.
+struct Snapshot {
+    registers: Registers,
+    base: usize,
+    outer: *const Snapshot,
+}
+
+/// Written only by the task itself. The world's gate orders those writes before a collector's reads.
+#[derive(Default)]
+pub(crate) struct Frames {
+    /// Null while the task runs, before it starts and after it ends.
+    stopped_at: AtomicPtr<Snapshot>,
+    outer: AtomicPtr<Snapshot>,
+    /// The current stack. All zero for a plain thread until somebody asks.
+    base: AtomicUsize,
+    low: AtomicUsize,
+    guard: AtomicUsize,
+}
+
+impl Frames {
+    pub(crate) fn set_stack(&self, stack: &Stack) {
+        self.set_bounds(stack.usable(), stack.guard_size());
+    }
+
+    fn set_bounds(&self, usable: Range<usize>, guard: usize) {
+        self.base.store(usable.end, Relaxed);
+        self.low.store(usable.start, Relaxed);
+        self.guard.store(guard, Relaxed);
+    }
+
+    pub(crate) fn guard_and_usable(&self) -> (Range<usize>, Range<usize>) {
+        let low = self.low.load(Relaxed);
+        (
+            low.saturating_sub(self.guard.load(Relaxed))..low,
+            low..self.base.load(Relaxed),
+        )
+    }
+
+    pub(crate) fn has_started(&self) -> bool {
+        self.base.load(Relaxed) != 0
+    }
+
+    /// The stack that the caller, whose frames these are, is running on.
+    pub(crate) fn bounds(&self) -> Range<usize> {
+        if !self.has_started() {
+            let own = sys::thread_stack();
+            self.set_bounds(
+                own.unwrap_or_else(|error| panic!("cannot find this thread's stack: {error}")),
+                0,
+            );
+        }
+        self.guard_and_usable().1
+    }
+
+    #[inline(always)]
+    fn snapshot(&self) -> Snapshot {
+        Snapshot {
+            registers: Registers::capture(),
+            base: self.base.load(Relaxed),
+            outer: self.outer.load(Relaxed),
+        }
+    }
+
+    /// Runs `f` with the callers' frames and registers on show.
+    #[inline(always)]
+    pub(crate) fn published<R>(&self, f: impl FnOnce() -> R) -> R {
+        let snapshot = self.snapshot();
+        let before = self.stopped_at.load(Relaxed);
+        self.stopped_at
+            .store(ptr::from_ref(&snapshot).cast_mut(), Relaxed);
+        let _withdraw = defer(|| self.stopped_at.store(before, Relaxed));
+        f()
+    }
+
+    /// Runs `f` on `stack`. It may park there.
+    pub(crate) fn on_stack<R>(&self, stack: &mut Stack, f: impl FnOnce() -> R) -> R {
+        let (usable, guard) = (self.bounds(), self.guard.load(Relaxed));
+        let snapshot = self.snapshot();
+        self.outer
+            .store(ptr::from_ref(&snapshot).cast_mut(), Relaxed);
+        let _restore = defer(|| {
+            self.outer.store(snapshot.outer.cast_mut(), Relaxed);
+            self.set_bounds(usable, guard);
+        });
+        let (usable, guard) = (stack.usable(), stack.guard_size());
+        corosensei::on_stack(stack, || {
+            self.set_bounds(usable, guard);
+            f()
+        })
+    }
+
+    /// The memory in which the task's frames may keep values: for each stack, innermost first, the
+    /// saved registers and then the live part.
+    ///
+    /// # Safety
+    ///
+    /// The task cannot withdraw what it has published: it is held by a stopped world.
+    pub(crate) unsafe fn segments(&self) -> Vec<Range<*const usize>> {
+        let mut segments = Vec::new();
+        let mut next = self.stopped_at.load(Relaxed).cast_const();
+        // SAFETY: each snapshot lives in a frame that is below the point where the task stopped.
+        while let Some(Snapshot {
+            registers,
+            base,
+            outer,
+        }) = unsafe { next.as_ref() }
+        {
+            segments.push(registers.saved.as_ptr_range());
+            segments.push(registers.stack_pointer as *const usize..*base as *const usize);
+            next = *outer;
+        }
+        segments
+    }
+}

@@ -1,0 +1,219 @@
+//! Switching to and from a green task's stack.
+//!
+//! The right to resume a task is a value, [`Runnable`], and there is at most one for each task:
+//!
+//! ```text
+//!   spawn --> Runnable --resume--> Yielded(Runnable) --> a run queue
+//!               ^  ^                Parking --commit--> nothing, until ...
+//!               |  +---- a wake came first ---+
+//!               +------- ... `State::notify` returns `Duty::Schedule`, to exactly one waker
+//! ```
+//!
+//! A started stack is never unwound or freed from outside, since it may hold JIT frames and others
+//! may borrow from it. The registry keeps every unfinished task alive.
+#![allow(unsafe_code)]
+
+use super::state::{Duty, Mark};
+use super::{Kind, Task, current};
+use crate::scheduler::{self, Route};
+use crate::stack::Stack;
+use corosensei::CoroutineResult;
+use std::cell::{Cell, UnsafeCell};
+use std::mem::ManuallyDrop;
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{RawWaker, RawWakerVTable, Wake, Waker};
+
+/// Why a task leaves its stack.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Suspend {
+    Yield,
+    Park,
+    /// A park until another task ends.
+    Join,
+}
+
+type Inner = corosensei::Coroutine<(), Suspend, (), Stack>;
+type Yielder = corosensei::Yielder<(), Suspend>;
+
+#[derive(Default)]
+pub(crate) struct Coroutine {
+    /// Belongs to the holder of the task's `Runnable`.
+    inner: UnsafeCell<Option<ManuallyDrop<Inner>>>,
+    /// Belongs to the task's own code.
+    yielder: Cell<Option<ptr::NonNull<Yielder>>>,
+}
+
+// SAFETY: each field has one user at a time, as said above, and handing over a `Runnable`
+// synchronises. `Runnable::resume` lets a started stack change threads only if the task is
+// `Migrating`, which takes an `unsafe` promise from the program.
+unsafe impl Sync for Coroutine {}
+// SAFETY: as above. Dropping the last reference drops no coroutine, on whichever thread.
+unsafe impl Send for Coroutine {}
+impl std::panic::RefUnwindSafe for Coroutine {}
+
+/// A green task that is ready to run.
+pub(crate) struct Runnable(Arc<Task>);
+
+/// A green task that has left its stack to wait, but that wakers do not yet see as parked.
+pub(crate) struct Parking(Arc<Task>);
+
+pub(crate) enum Outcome {
+    Yielded(Runnable),
+    Parking(Parking, Suspend),
+    Finished(Arc<Task>, Stack),
+}
+
+impl Runnable {
+    /// Only for `spawn`, once for each task.
+    pub(super) fn spawned(task: Arc<Task>) -> Runnable {
+        Runnable(task)
+    }
+
+    #[inline]
+    pub(crate) fn task(&self) -> &Arc<Task> {
+        &self.0
+    }
+
+    /// Whether only its home worker may run it.
+    #[inline]
+    pub(crate) fn is_bound(&self) -> bool {
+        self.0.bound.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn has_stack(&self) -> bool {
+        // SAFETY: `self` is the task's one `Runnable`.
+        unsafe { (*self.0.coroutine.inner.get()).is_some() }
+    }
+
+    /// Prepares a task that has never run.
+    #[inline]
+    pub(crate) fn give_stack(&mut self, stack: Stack) {
+        self.0.frames.set_stack(&stack);
+        let inner = Inner::with_stack(stack, |yielder, ()| {
+            current::with_task(|task| {
+                task.coroutine.yielder.set(Some(yielder.into()));
+                task.run();
+                task.coroutine.yielder.set(None);
+            });
+        });
+        // SAFETY: `self` is the task's one `Runnable`.
+        unsafe { *self.0.coroutine.inner.get() = Some(ManuallyDrop::new(inner)) };
+    }
+
+    /// Runs the task on the calling thread, which is worker `worker` of its runtime.
+    #[inline]
+    pub(crate) fn resume(self, worker: u16) -> Outcome {
+        let task = self.0;
+        if task.home.load(Relaxed) != worker {
+            assert!(
+                !task.bound.load(Relaxed),
+                "a pinned task reached another worker"
+            );
+            task.home.store(worker, Relaxed);
+        }
+        // SAFETY: the task's one `Runnable` was just consumed, and no other exists before
+        // `Parking::commit`.
+        let slot = unsafe { &mut *task.coroutine.inner.get() };
+        let inner = slot
+            .as_mut()
+            .expect("a task is given a stack before it runs");
+        match current::run_as(&task, || inner.resume(())) {
+            CoroutineResult::Yield(why) => {
+                // std counts panics by thread, so an unwinding must end where it began.
+                task.bound.store(
+                    task.kind == Kind::Pinned || std::thread::panicking(),
+                    Relaxed,
+                );
+                match why {
+                    Suspend::Yield => Outcome::Yielded(Runnable(task)),
+                    _ => Outcome::Parking(Parking(task), why),
+                }
+            }
+            CoroutineResult::Return(()) => {
+                let inner = ManuallyDrop::into_inner(slot.take().expect("it has just run"));
+                Outcome::Finished(task, inner.into_stack())
+            }
+        }
+    }
+}
+
+impl Parking {
+    #[inline]
+    pub(crate) fn task(&self) -> &Task {
+        &self.0
+    }
+
+    /// Lets wakers see the task as parked. Gives it back if one has come already.
+    #[inline]
+    pub(crate) fn commit(self) -> Option<Runnable> {
+        crate::fault::edge();
+        (!self.0.state.park()).then(|| Runnable(self.0))
+    }
+}
+
+impl Task {
+    /// Switches to the worker, and returns when the task is resumed. `self` is the current task.
+    #[inline]
+    pub(super) fn switch_out(&self, why: Suspend) {
+        let yielder = self
+            .coroutine
+            .yielder
+            .get()
+            .expect("only a running green task suspends");
+        // SAFETY: the yielder lies at the base of this task's stack, and we are running on it or on
+        // a stack entered from it.
+        unsafe { yielder.as_ref() }.suspend(why);
+    }
+
+    /// Ends the task's current park, or else its next, setting `mark` first.
+    #[inline]
+    pub(crate) fn notify(self: &Arc<Self>, mark: Option<Mark>, route: Route) {
+        match self.state.notify(mark) {
+            Duty::Nothing => {}
+            Duty::Schedule => scheduler::schedule(self, Runnable(self.clone()), route),
+            Duty::Unblock => self.unblock(),
+        }
+    }
+
+    /// A waker that takes [`Route::InPlace`].
+    pub(crate) fn into_waker_in_place(self: Arc<Self>) -> Waker {
+        /// # Safety
+        ///
+        /// `data` is from `Arc::<Task>::into_raw`, and its reference has not been given back.
+        unsafe fn borrow(data: *const ()) -> ManuallyDrop<Arc<Task>> {
+            // SAFETY: the caller's promise.
+            ManuallyDrop::new(unsafe { Arc::from_raw(data.cast()) })
+        }
+        // SAFETY (all four): a waker's data is the pointer made below, and owns one reference.
+        #[expect(
+            clippy::undocumented_unsafe_blocks,
+            reason = "one comment covers the table"
+        )]
+        static TABLE: RawWakerVTable = RawWakerVTable::new(
+            |data| {
+                RawWaker::new(
+                    Arc::into_raw(Arc::clone(&*unsafe { borrow(data) })).cast(),
+                    &TABLE,
+                )
+            },
+            |data| ManuallyDrop::into_inner(unsafe { borrow(data) }).notify(None, Route::InPlace),
+            |data| unsafe { borrow(data) }.notify(None, Route::InPlace),
+            |data| drop(ManuallyDrop::into_inner(unsafe { borrow(data) })),
+        );
+        // SAFETY: the table counts references as `Arc` does, and `Task` is `Send` and `Sync`.
+        unsafe { Waker::new(Arc::into_raw(self).cast(), &TABLE) }
+    }
+}
+
+impl Wake for Task {
+    fn wake(self: Arc<Self>) {
+        self.notify(None, Route::ToWaker);
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.notify(None, Route::ToWaker);
+    }
+}

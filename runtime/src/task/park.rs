@@ -1,0 +1,163 @@
+//! How a task gives way: a green one switches stacks, any other puts its thread to sleep.
+
+use super::green::Suspend;
+use super::state::Mark;
+use super::{Kind, Task, Waiting, current};
+use crate::Deadline;
+use crate::runtime::stats::Counter;
+use crate::vm::{self, Hook};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, PoisonError};
+use std::task::Waker;
+
+/// The operations that a task may do in one turn. A lock or a channel costs one.
+pub(super) const BUDGET: u32 = 1024;
+
+impl Task {
+    /// Whether the calling task, `self`, can hand its thread to another.
+    #[inline]
+    pub(crate) fn can_switch(&self) -> bool {
+        self.kind != Kind::Thread
+            && !self.holds_thread.is_raised()
+            && current::with_worker(|worker| worker.is_some())
+    }
+
+    #[inline]
+    pub(crate) fn note_wait(&self, what: &'static str, deadline: Deadline) {
+        let since = current::with_worker(|worker| {
+            worker.map_or_else(Deadline::now, |worker| worker.recent_time())
+        });
+        *self.waiting.lock() = Waiting {
+            what,
+            since,
+            deadline,
+        };
+    }
+
+    /// Gives way until a wake or `deadline`, or for no reason. Unless the deadline is `NEVER`,
+    /// `now` has just been read from the clock.
+    #[inline]
+    pub(crate) fn park(self: &Arc<Self>, deadline: Deadline, now: Deadline, on_child: bool) {
+        if self.can_switch() {
+            if deadline != Deadline::NEVER {
+                self.arm_timer(deadline, now);
+            }
+            self.suspend(if on_child {
+                Suspend::Join
+            } else {
+                Suspend::Park
+            });
+        } else {
+            self.block(deadline);
+        }
+        if self.state.take(Mark::Trace) {
+            vm::record_trace(self);
+        }
+    }
+
+    /// Leaves the task's timer alone if it fires in time: an early wake only costs another park.
+    #[inline(never)]
+    fn arm_timer(self: &Arc<Self>, deadline: Deadline, now: Deadline) {
+        let mut timer = self.timer.lock();
+        if !timer.fires_between(now, deadline) {
+            current::with_worker(|worker| {
+                let driver = worker.expect("a green task runs on a worker").driver();
+                timer.file(driver, deadline, Waker::from(self.clone()));
+            });
+        }
+    }
+
+    #[inline]
+    fn suspend(&self, why: Suspend) {
+        // A worker is inside the world whenever it is between tasks.
+        let native = self.native.is_raised();
+        if native {
+            vm::enter_world();
+        }
+        self.call_hook(Hook::Suspend);
+        self.frames.published(|| self.switch_out(why));
+        if why != Suspend::Yield {
+            self.state.resumed();
+        }
+        self.budget.store(BUDGET, Relaxed);
+        self.call_hook(Hook::Resume);
+        if native {
+            vm::leave_world();
+        }
+    }
+
+    #[inline(never)]
+    fn block(&self, deadline: Deadline) {
+        if let Some(runtime) = self.runtime() {
+            runtime.count(Counter::Parks);
+        }
+        self.stand_aside(|| {
+            let (lock, bell) = &self.bed;
+            let held = lock.lock().unwrap_or_else(PoisonError::into_inner);
+            if self.state.block() {
+                crate::fault::edge();
+                // A spurious return is only a spurious wake.
+                match deadline {
+                    Deadline::NEVER => drop(bell.wait(held)),
+                    _ => drop(bell.wait_timeout(held, deadline.remaining())),
+                }
+            }
+            self.state.resumed();
+        });
+    }
+
+    /// Finishes a wake that found the thread asleep.
+    #[inline(never)]
+    pub(super) fn unblock(&self) {
+        if let Some(runtime) = self.runtime() {
+            runtime.count(Counter::RemoteWakes);
+        }
+        // The sleeper holds the lock from `State::block` until it is really waiting.
+        drop(self.bed.0.lock());
+        self.bed.1.notify_one();
+    }
+
+    /// What suspending is to a task that keeps its OS thread: runs `f` between the hooks, counted
+    /// as stopped.
+    pub(crate) fn stand_aside(&self, f: impl FnOnce()) {
+        if self.holds_thread.is_raised() || self.native.is_raised() {
+            return f();
+        }
+        self.call_hook(Hook::Suspend);
+        vm::outside_world(self, f);
+        self.call_hook(Hook::Resume);
+    }
+
+    /// Lets other tasks run.
+    #[inline]
+    pub(crate) fn yield_now(&self) {
+        if self.can_switch() {
+            self.suspend(Suspend::Yield);
+        } else {
+            self.stand_aside(std::thread::yield_now);
+        }
+    }
+
+    /// Charges the task for work that did not wait, and yields when its turn is used up.
+    #[inline]
+    pub(crate) fn spend(&self, cost: u32) {
+        match self.budget.load(Relaxed).checked_sub(cost) {
+            Some(left) => self.budget.store(left, Relaxed),
+            None => self.budget_spent(),
+        }
+    }
+
+    #[cold]
+    fn budget_spent(&self) {
+        self.budget.store(BUDGET, Relaxed);
+        if self.unpreemptible.is_raised() || self.native.is_raised() {
+            return;
+        }
+        if self.can_switch() {
+            self.suspend(Suspend::Yield);
+        } else {
+            // The OS shares out the processor, but a stop must reach this loop on both backends.
+            vm::safepoint();
+        }
+    }
+}

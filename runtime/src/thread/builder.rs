@@ -1,0 +1,197 @@
+//! Spawning, with options.
+#![allow(unsafe_code)]
+
+use super::join::{Joinable, Outcome, Packet};
+use super::scope::Children;
+use super::{JoinHandle, Scope, ScopedJoinHandle, Thread};
+use crate::Handle;
+use crate::runtime::{self, Shared};
+use crate::task::spawn::{self, Job, Options};
+use std::marker::PhantomData;
+use std::panic::{self, Location};
+use std::sync::Arc;
+use std::sync::atomic::AtomicPtr;
+use std::{io, mem};
+
+/// The options of one task.
+///
+/// ```
+/// # use sapwood_runtime as sapwood;
+/// use sapwood::thread::{self, Builder};
+///
+/// let parser = Builder::new().name("parser".into()).stack_size(1 << 20);
+/// let task = parser.spawn(|| thread::current().name().map(String::from))?;
+/// assert_eq!(task.join().unwrap().as_deref(), Some("parser"));
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Debug, Default)]
+#[must_use = "a builder does nothing until it spawns"]
+pub struct Builder(Options);
+
+impl Builder {
+    /// No name, and the runtime's settings for the rest.
+    pub fn new() -> Builder {
+        Builder::default()
+    }
+
+    /// Names the task, for dumps, overflow reports and [`Thread::name`].
+    pub fn name(mut self, name: String) -> Builder {
+        self.0.name = Some(name);
+        self
+    }
+
+    /// Gives the task a stack of at least `size` bytes. Only the pages it touches use memory.
+    pub fn stack_size(mut self, size: usize) -> Builder {
+        self.0.stack_size = Some(size);
+        self
+    }
+
+    /// Keeps the task on the OS thread that starts it, even if its runtime migrates tasks.
+    pub fn pinned(mut self) -> Builder {
+        self.0.migrates = Some(false);
+        self
+    }
+
+    /// Lets the task resume on another worker after any wait. The thread backend ignores this.
+    ///
+    /// # Safety
+    ///
+    /// Across a call that can park or yield, the task must hold nothing that is tied to its OS
+    /// thread, on its stack or in its task-locals: no reference to a `thread_local!` or to `errno`,
+    /// no value that shares unsynchronised state with one, and no OS-level lock. The compiler may
+    /// keep a thread-local's address for the length of a function, inlined callees included.
+    pub unsafe fn migrating(mut self) -> Builder {
+        self.0.migrates = Some(true);
+        self
+    }
+
+    /// Sets the first value of the task's [embedder](crate::vm) slot. Sapwood never follows it.
+    pub fn slot(mut self, slot: *mut ()) -> Builder {
+        self.0.slot = AtomicPtr::new(slot);
+        self
+    }
+
+    /// Sets a pointer that a [stopped world](crate::vm) shows for the task, from its spawn until it
+    /// has ended and its join handle is gone. Sapwood never follows it.
+    pub fn root(mut self, root: *mut ()) -> Builder {
+        self.0.root = AtomicPtr::new(root);
+        self
+    }
+
+    /// Like [`thread::spawn`](super::spawn), with these options.
+    ///
+    /// # Errors
+    ///
+    /// If the stack size is out of range, the system has no room for the task, or the runtime has
+    /// been shut down. `f` has then been dropped.
+    #[track_caller]
+    pub fn spawn<F, T>(self, f: F) -> io::Result<JoinHandle<T>>
+    where
+        F: FnOnce() -> T + Send + 'static,
+        T: Send + 'static,
+    {
+        // SAFETY: neither the closure nor its result borrows anything.
+        unsafe { self.spawn_unchecked(f) }
+    }
+
+    /// Like [`spawn`](Builder::spawn), on the runtime of `handle`.
+    #[track_caller]
+    pub fn spawn_on<F, T>(self, handle: &Handle, f: F) -> io::Result<JoinHandle<T>>
+    where
+        F: FnOnce() -> T + Send + 'static,
+        T: Send + 'static,
+    {
+        // SAFETY: neither the closure nor its result borrows anything.
+        unsafe { self.launch(Some(&handle.shared), None, f) }.map(JoinHandle)
+    }
+
+    /// Like [`Scope::spawn`], with these options and the errors of [`spawn`](Builder::spawn).
+    #[track_caller]
+    pub fn spawn_scoped<'scope, 'env, F, T>(
+        mut self,
+        scope: &'scope Scope<'scope, 'env>,
+        f: F,
+    ) -> io::Result<ScopedJoinHandle<'scope, T>>
+    where
+        F: FnOnce() -> T + Send + 'scope,
+        T: Send + 'scope,
+    {
+        let children = &scope.children;
+        self.0.deadline = Some(crate::deadline::current());
+        self.0.cancelled = children.is_cancelled();
+        // SAFETY: `'scope` lasts until every listed child has ended, and the child is listed before
+        // this call, which itself borrows the scope, returns.
+        let child = unsafe { self.launch(None, Some(children.clone()), f) }?;
+        children.adopt(&child.thread.0);
+        Ok(ScopedJoinHandle(child, PhantomData))
+    }
+
+    /// Like [`spawn`](Builder::spawn), for a closure or a result that borrows.
+    ///
+    /// # Safety
+    ///
+    /// Whatever `F` and `T` borrow must stay valid until the task has ended and its handle is gone.
+    #[track_caller]
+    pub unsafe fn spawn_unchecked<F, T>(self, f: F) -> io::Result<JoinHandle<T>>
+    where
+        F: FnOnce() -> T + Send,
+        T: Send,
+    {
+        // SAFETY: the caller's promise.
+        unsafe { self.launch(None, None, f) }.map(JoinHandle)
+    }
+
+    /// Spawns on `runtime`, or else on the caller's.
+    ///
+    /// # Safety
+    ///
+    /// As for [`spawn_unchecked`](Builder::spawn_unchecked).
+    #[track_caller]
+    #[inline]
+    unsafe fn launch<F, T>(
+        self,
+        runtime: Option<&Arc<Shared>>,
+        scope: Option<Arc<Children>>,
+        f: F,
+    ) -> io::Result<Joinable<T>>
+    where
+        F: FnOnce() -> T + Send,
+        T: Send,
+    {
+        let site = Location::caller();
+        let packet = Arc::new(Packet::new(f, scope));
+        let job: Arc<dyn Job + '_> = packet.clone();
+        let outcome: Arc<dyn Outcome<T> + '_> = packet;
+        // SAFETY: only a lifetime changes. The task drops this reference before it counts as ended,
+        // and if it never starts, the packet is emptied below.
+        let job = unsafe { mem::transmute::<Arc<dyn Job + '_>, Arc<dyn Job>>(job) };
+        // SAFETY: only a lifetime changes, and the caller answers for the handle's.
+        let outcome =
+            unsafe { mem::transmute::<Arc<dyn Outcome<T> + '_>, Arc<dyn Outcome<T>>>(outcome) };
+
+        let spawned = match runtime {
+            Some(runtime) => spawn::spawn(runtime, self.0, site, job),
+            None => runtime::with_current(move |runtime| spawn::spawn(runtime, self.0, site, job)),
+        };
+        match spawned {
+            Ok(task) => Ok(Joinable {
+                thread: Thread(task),
+                outcome,
+            }),
+            Err(error) => {
+                drop(outcome.take());
+                Err(error)
+            }
+        }
+    }
+}
+
+/// Runs `f` as a task of `handle`'s runtime, and passes on its result or its panic.
+#[track_caller]
+pub(crate) fn run_on<F: FnOnce() -> T + Send, T: Send>(handle: &Handle, f: F) -> T {
+    // SAFETY: the task is joined before this returns, and nothing in between can unwind.
+    let task = unsafe { Builder::new().launch(Some(&handle.shared), None, f) };
+    task.expect("failed to spawn a task")
+        .join()
+        .unwrap_or_else(|payload| panic::resume_unwind(payload))
+}

@@ -1,0 +1,238 @@
+//! Storage of which each task has its own copy.
+#![allow(unsafe_code)]
+
+use crate::task::Task;
+use crate::task::current::with_task;
+use std::any::Any;
+use std::cell::{Cell, RefCell};
+use std::ptr::{self, NonNull};
+use std::{error, fmt};
+
+/// Declares statics of which each task has its own copy, in the syntax of [`thread_local!`].
+///
+/// A `thread_local!` is shared by all the tasks of a worker; these are not. Each is a
+/// [`LocalKey`](crate::thread::LocalKey).
+///
+/// ```
+/// # use sapwood_runtime as sapwood;
+/// use std::cell::Cell;
+///
+/// sapwood::task_local!(static DEPTH: Cell<u32> = const { Cell::new(0) });
+///
+/// DEPTH.set(3);
+/// assert_eq!(sapwood::thread::spawn(|| DEPTH.get()).join().unwrap(), 0);
+/// assert_eq!(DEPTH.get(), 3);
+/// ```
+#[macro_export]
+macro_rules! task_local {
+    // In this edition an `expr` fragment also matches a `const` block.
+    ($($(#[$attribute:meta])* $visibility:vis static $name:ident: $type:ty = $init:expr);* $(;)?) => {
+        $(
+            $(#[$attribute])*
+            $visibility static $name: $crate::thread::LocalKey<$type> = $crate::thread::LocalKey::new(|| $init);
+        )*
+    };
+}
+
+/// One task's values, oldest first, by the address of their key. `None` has been retired.
+///
+/// Dropping this leaks any value that is left, since only its task may run its destructor.
+#[derive(Default)]
+pub(crate) struct Locals(Vec<(usize, Option<NonNull<dyn Any>>)>);
+
+// SAFETY: only the task that made a value follows its pointer. Whoever lets that task change
+// threads answers for what it holds.
+unsafe impl Send for Locals {}
+
+impl Locals {
+    /// Takes out the newest value. Its key gives [`AccessError`] from now on.
+    ///
+    /// For the task itself, when no [`LocalKey::with`] of its own can still return.
+    pub(crate) fn retire_next(&mut self) -> Option<Box<dyn Any>> {
+        let value = self
+            .0
+            .iter_mut()
+            .rev()
+            .find_map(|(_, value)| value.take())?;
+        // SAFETY: the pointer is a leaked box, its only copy is gone, and nothing borrows from it.
+        Some(unsafe { Box::from_raw(value.as_ptr()) })
+    }
+
+    fn find(&self, key: usize) -> Option<Result<NonNull<dyn Any>, AccessError>> {
+        self.0
+            .iter()
+            .find(|entry| entry.0 == key)
+            .map(|entry| entry.1.ok_or(AccessError))
+    }
+}
+
+/// The task's value has been dropped, or is being dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AccessError;
+
+impl fmt::Display for AccessError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the task-local has already been destroyed")
+    }
+}
+
+impl error::Error for AccessError {}
+
+/// The key to a value that [`task_local!`](crate::task_local) declared.
+///
+/// A task makes its value on first use. It drops its values, newest first, after its closure has
+/// ended and before it can be joined. Initialisers and destructors may park.
+pub struct LocalKey<T: 'static> {
+    init: fn() -> T,
+}
+
+impl<T: 'static> LocalKey<T> {
+    #[doc(hidden)]
+    pub const fn new(init: fn() -> T) -> LocalKey<T> {
+        LocalKey { init }
+    }
+
+    /// Calls `f` with the calling task's value. `f` may park.
+    ///
+    /// # Panics
+    ///
+    /// Where [`try_with`](LocalKey::try_with) would fail.
+    #[track_caller]
+    pub fn with<F, R>(&'static self, f: F) -> R
+    where
+        F: FnOnce(&T) -> R,
+    {
+        self.try_with(f)
+            .expect("a task-local was used during or after its destruction")
+    }
+
+    /// Like [`with`](LocalKey::with), for destructors.
+    ///
+    /// # Errors
+    ///
+    /// If the task is ending and has begun to drop this value.
+    pub fn try_with<F, R>(&'static self, f: F) -> Result<R, AccessError>
+    where
+        F: FnOnce(&T) -> R,
+    {
+        self.access(self.init, f)
+    }
+
+    fn access<R>(
+        &'static self,
+        init: impl FnOnce() -> T,
+        f: impl FnOnce(&T) -> R,
+    ) -> Result<R, AccessError> {
+        let key = ptr::from_ref(self).addr();
+        with_task(|task| {
+            let found = task.with_extras(|extras| extras.locals.find(key));
+            let value = found.unwrap_or_else(|| install(task, key, Box::new(init())))?;
+            // SAFETY: the value is this task's, which retires it only once this call is over.
+            let value = unsafe { value.as_ref() };
+            Ok(f(value.downcast_ref().expect("a key has one type")))
+        })
+    }
+
+    /// Stores `new` without running the initialiser: as the first value, or else by `overwrite`.
+    #[track_caller]
+    fn store(&'static self, new: T, overwrite: impl FnOnce(&T, T)) {
+        let new = Cell::new(Some(new));
+        let first = || new.take().expect("a value is initialised once");
+        let stored = self.access(first, |value| new.take().map(|new| overwrite(value, new)));
+        stored.expect("a task-local was set during or after its destruction");
+    }
+}
+
+/// If the initialiser used its own key, the value made then stays and `value` is dropped.
+#[cold]
+fn install(task: &Task, key: usize, value: Box<dyn Any>) -> Result<NonNull<dyn Any>, AccessError> {
+    if let Some(earlier) = task.with_extras(|extras| extras.locals.find(key)) {
+        return earlier;
+    }
+    let value = NonNull::from(Box::leak(value));
+    task.with_extras(|extras| extras.locals.0.push((key, Some(value))));
+    Ok(value)
+}
+
+impl<T: 'static> LocalKey<Cell<T>> {
+    /// Sets the task's value, without running the initialiser.
+    #[track_caller]
+    pub fn set(&'static self, value: T) {
+        self.store(Cell::new(value), |cell, new| cell.set(new.into_inner()));
+    }
+
+    /// A copy of the task's value.
+    #[track_caller]
+    pub fn get(&'static self) -> T
+    where
+        T: Copy,
+    {
+        self.with(Cell::get)
+    }
+
+    /// Takes the task's value and leaves the default.
+    #[track_caller]
+    pub fn take(&'static self) -> T
+    where
+        T: Default,
+    {
+        self.with(Cell::take)
+    }
+
+    /// Sets the task's value and returns the previous one.
+    #[track_caller]
+    pub fn replace(&'static self, value: T) -> T {
+        self.with(|cell| cell.replace(value))
+    }
+}
+
+/// Each of these panics if it conflicts with a borrow that is still held, as [`RefCell`] does.
+impl<T: 'static> LocalKey<RefCell<T>> {
+    /// Calls `f` with the task's value, borrowed.
+    #[track_caller]
+    pub fn with_borrow<F, R>(&'static self, f: F) -> R
+    where
+        F: FnOnce(&T) -> R,
+    {
+        self.with(|cell| f(&cell.borrow()))
+    }
+
+    /// Calls `f` with the task's value, borrowed mutably.
+    #[track_caller]
+    pub fn with_borrow_mut<F, R>(&'static self, f: F) -> R
+    where
+        F: FnOnce(&mut T) -> R,
+    {
+        self.with(|cell| f(&mut cell.borrow_mut()))
+    }
+
+    /// Sets the task's value, without running the initialiser.
+    #[track_caller]
+    pub fn set(&'static self, value: T) {
+        self.store(RefCell::new(value), |cell, new| {
+            drop(cell.replace(new.into_inner()))
+        });
+    }
+
+    /// Takes the task's value and leaves the default.
+    #[track_caller]
+    pub fn take(&'static self) -> T
+    where
+        T: Default,
+    {
+        self.with(RefCell::take)
+    }
+
+    /// Sets the task's value and returns the previous one.
+    #[track_caller]
+    pub fn replace(&'static self, value: T) -> T {
+        self.with(|cell| cell.replace(value))
+    }
+}
+
+impl<T: 'static> fmt::Debug for LocalKey<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LocalKey").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,146 @@
+//! Tasks, with the interface of [`std::thread`].
+//!
+//! Whatever waits here parks the calling task and leaves its OS thread to other tasks. All of it
+//! also works from a plain thread.
+//!
+//! ```
+//! # use sapwood_runtime as sapwood;
+//! use sapwood::thread;
+//! use std::time::Duration;
+//!
+//! let tasks: Vec<_> = (1..=100)
+//!     .map(|n| {
+//!         thread::spawn(move || {
+//!             thread::sleep(Duration::from_millis(1));
+//!             n
+//!         })
+//!     })
+//!     .collect();
+//! let sum: u32 = tasks.into_iter().map(|task| task.join().unwrap()).sum();
+//! assert_eq!(sum, 5050);
+//! ```
+
+mod builder;
+mod handle;
+mod join;
+pub(crate) mod local;
+pub(crate) mod scope;
+
+pub use builder::Builder;
+pub(crate) use builder::run_on;
+pub use handle::{Thread, ThreadId};
+pub use join::{JoinHandle, ScopedJoinHandle};
+pub use local::{AccessError, LocalKey};
+pub use scope::{Scope, scope};
+#[doc(no_inline)]
+pub use std::thread::{Result, available_parallelism};
+
+use crate::task::current::{with_task, with_worker};
+use crate::task::state::Mark;
+use crate::wait::{self, Wait};
+use crate::{Deadline, WaitError};
+use std::time::Duration;
+
+/// Runs `f` as a new task of the caller's runtime, or of the default runtime if it has none.
+///
+/// The task has no enclosing deadline and is not cancelled with its spawner. For that, use
+/// [`scope()`].
+///
+/// # Panics
+///
+/// If the task cannot be made. [`Builder::spawn`] returns the error instead.
+#[track_caller]
+pub fn spawn<F, T>(f: F) -> JoinHandle<T>
+where
+    F: FnOnce() -> T + Send + 'static,
+    T: Send + 'static,
+{
+    Builder::new().spawn(f).expect("failed to spawn a task")
+}
+
+/// The calling task. A plain thread counts as a task of its own.
+#[must_use]
+pub fn current() -> Thread {
+    with_task(|task| Thread(task.clone()))
+}
+
+/// Lets other tasks run before the caller goes on.
+pub fn yield_now() {
+    with_task(|task| task.yield_now());
+}
+
+/// Whether the calling task is unwinding from a panic.
+///
+/// [`std::thread::panicking`] answers for the whole OS thread, so it is also true while another
+/// task of the same worker is parked in the middle of unwinding.
+#[must_use]
+#[inline(never)]
+pub fn panicking() -> bool {
+    std::thread::panicking()
+        && with_task(|task| {
+            with_worker(|worker| worker.is_none_or(|worker| worker.may_be_unwinding(task.id)))
+        })
+}
+
+/// Parks the caller for at least `dur`. A sleep of zero yields.
+///
+/// Neither cancellation nor the enclosing deadline cuts it short: see [`try_sleep`].
+pub fn sleep(dur: Duration) {
+    if dur.is_zero() {
+        return yield_now();
+    }
+    wait::spend_budget();
+    // Timing out is the only way for this wait to end.
+    let _ = Wait::plain("sleep", Deadline::after(dur)).until(|| false);
+}
+
+/// [`sleep`], in milliseconds.
+#[deprecated(note = "use `sleep`")]
+pub fn sleep_ms(ms: u32) {
+    sleep(Duration::from_millis(ms.into()));
+}
+
+/// Parks the caller until `limit`. If that has passed already, it yields.
+///
+/// # Errors
+///
+/// If the caller is cancelled, or its enclosing deadline comes before `limit`.
+pub fn try_sleep(limit: impl Into<Deadline>) -> std::result::Result<(), WaitError> {
+    let limit = limit.into();
+    let wait = Wait::fallible("sleep", limit);
+    wait.begin()?;
+    if limit.has_passed() {
+        yield_now();
+        return Ok(());
+    }
+    match wait.until(|| false) {
+        Err(WaitError::TimedOut) if limit <= crate::deadline::current() => Ok(()),
+        cut_short => cut_short,
+    }
+}
+
+/// Waits for the caller's token, which [`Thread::unpark`] provides, and uses it up.
+///
+/// Locks, channels, sleeps and sockets neither take the token nor provide it.
+pub fn park() {
+    park_until(Deadline::NEVER);
+}
+
+/// Like [`park`], but gives up after `dur`.
+pub fn park_timeout(dur: Duration) {
+    park_until(Deadline::after(dur));
+}
+
+/// [`park_timeout`], in milliseconds.
+#[deprecated(note = "use `park_timeout`")]
+pub fn park_timeout_ms(ms: u32) {
+    park_timeout(Duration::from_millis(ms.into()));
+}
+
+fn park_until(deadline: Deadline) {
+    with_task(|task| {
+        task.spend(1);
+        // The caller is not told which of the token and the deadline came.
+        let _ = Wait::plain("park", deadline).until(|| task.state.take(Mark::Token));
+    });
+}

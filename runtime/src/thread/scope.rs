@@ -1,0 +1,179 @@
+//! Tasks that borrow, and that are cancelled together.
+
+use super::{Builder, ScopedJoinHandle};
+use crate::Deadline;
+use crate::prim::Mutex;
+use crate::task::Task;
+use crate::task::current::with_task;
+use crate::wait::Wait;
+use std::fmt;
+use std::marker::PhantomData;
+use std::panic::{self, AssertUnwindSafe, RefUnwindSafe};
+use std::sync::Arc;
+
+/// The tasks of one scope.
+///
+/// A child is listed just after its spawn, and stays listed until it has ended. Its spawner is the
+/// scope's closure or another child, which cannot end in between, so the list is never without a
+/// live task while any child is live.
+#[derive(Default)]
+pub(crate) struct Children(Mutex<List>);
+
+#[derive(Default)]
+struct List {
+    tasks: Vec<Arc<Task>>,
+    /// The length at which ended tasks are next swept out.
+    sweep_at: usize,
+    cancelled: bool,
+    panicked: bool,
+}
+
+impl Children {
+    const FIRST_SWEEP: usize = 16;
+
+    /// Makes later children start out cancelled, and returns the ones for the caller to cancel.
+    pub(crate) fn mark_cancelled(&self) -> Vec<Arc<Task>> {
+        let mut list = self.0.lock();
+        list.cancelled = true;
+        list.tasks.clone()
+    }
+
+    pub(super) fn is_cancelled(&self) -> bool {
+        self.0.lock().cancelled
+    }
+
+    pub(super) fn note_panic(&self) {
+        self.0.lock().panicked = true;
+    }
+
+    pub(super) fn adopt(&self, child: &Arc<Task>) {
+        let mut list = self.0.lock();
+        if list.tasks.len() >= list.sweep_at.max(Children::FIRST_SWEEP) {
+            list.tasks.retain(|task| !task.is_done());
+            list.sweep_at = 2 * list.tasks.len();
+        }
+        list.tasks.push(child.clone());
+        let cancelled = list.cancelled;
+        drop(list);
+        // A cancellation since the spawn did not find this child.
+        if cancelled {
+            child.cancel();
+        }
+    }
+
+    fn newest_live(&self) -> Option<Arc<Task>> {
+        let tasks = &mut self.0.lock().tasks;
+        while tasks.pop_if(|task| task.is_done()).is_some() {}
+        tasks.last().cloned()
+    }
+
+    fn outwait(&self) {
+        while let Some(child) = self.newest_live() {
+            // However the wait ends, the child is unlisted only once it is done.
+            let _ = child.await_end(Wait::plain("scope", Deadline::NEVER));
+        }
+    }
+}
+
+/// Spawns tasks that may borrow for `'env`, and that end within `'scope`. See [`scope`].
+pub struct Scope<'scope, 'env: 'scope> {
+    pub(super) children: Arc<Children>,
+    /// Both lifetimes are invariant: a shorter `'scope` would let a child borrow from the closure.
+    lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
+}
+
+impl RefUnwindSafe for Scope<'_, '_> {}
+
+/// Calls `f` with a [`Scope`], then waits for every task spawned in it, whatever else happens.
+///
+/// The tasks inherit their spawner's enclosing deadline. Cancelling the caller cancels them too,
+/// unless the scope was opened inside a [`shield`](crate::cancel::shield).
+///
+/// ```
+/// # use sapwood_runtime as sapwood;
+/// use sapwood::thread;
+///
+/// let mut numbers = [1, 2, 3, 4];
+/// thread::scope(|scope| {
+///     for number in &mut numbers {
+///         scope.spawn(move || *number *= 10);
+///     }
+/// });
+/// assert_eq!(numbers, [10, 20, 30, 40]);
+/// ```
+///
+/// A task cannot borrow what ends before the scope does:
+///
+/// ```compile_fail,E0373
+/// # use sapwood_runtime as sapwood;
+/// sapwood::thread::scope(|scope| {
+///     let short_lived = 1;
+///     scope.spawn(|| short_lived + 1);
+/// });
+/// ```
+///
+/// # Panics
+///
+/// Once all the tasks have ended, if `f` panicked or a task that nobody joined did. A panic does
+/// not cancel the other tasks.
+#[track_caller]
+pub fn scope<'env, F, T>(f: F) -> T
+where
+    F: for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> T,
+{
+    let scope = Scope {
+        children: Arc::default(),
+        lifetimes: PhantomData,
+    };
+    let children = &scope.children;
+    let result = with_task(|owner| {
+        if !owner.shielded.is_raised() {
+            owner.with_extras(|extras| extras.scopes.push(children.clone()));
+            if owner.must_stop() {
+                children.mark_cancelled();
+            }
+        }
+        let result = panic::catch_unwind(AssertUnwindSafe(|| f(&scope)));
+        children.outwait();
+        owner.with_extras(|extras| extras.scopes.pop_if(|open| Arc::ptr_eq(open, children)));
+        result
+    });
+    let child_panicked = children.0.lock().panicked;
+    match result {
+        Err(payload) => panic::resume_unwind(payload),
+        Ok(_) if child_panicked => panic!("a scoped thread panicked"),
+        Ok(value) => value,
+    }
+}
+
+impl<'scope> Scope<'scope, '_> {
+    /// Runs `f` as a new task, which may borrow whatever outlives the scope.
+    ///
+    /// # Panics
+    ///
+    /// If the task cannot be made. [`Builder::spawn_scoped`] returns the error instead.
+    #[track_caller]
+    pub fn spawn<F, T>(&'scope self, f: F) -> ScopedJoinHandle<'scope, T>
+    where
+        F: FnOnce() -> T + Send + 'scope,
+        T: Send + 'scope,
+    {
+        Builder::new()
+            .spawn_scoped(self, f)
+            .expect("failed to spawn a task")
+    }
+
+    /// [Cancels](crate::cancel) the scope's tasks, present and future, but not the task that opened
+    /// it.
+    pub fn cancel(&self) {
+        Task::cancel_all(self.children.mark_cancelled());
+    }
+}
+
+impl fmt::Debug for Scope<'_, '_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scope")
+            .field("cancelled", &self.children.is_cancelled())
+            .finish_non_exhaustive()
+    }
+}
