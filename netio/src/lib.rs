@@ -1,1 +1,23 @@
-//! Sapwood.
+//! Descriptors and sockets for Sapwood's tasks. Programs use them through the `sapwood` crate.
+//!
+//! Every call that waits parks only its task, and obeys the socket's timeout, the socket's
+//! deadline, the task's enclosing deadline and cancellation.
+//!
+//! ```
+//! use sapwood_netio::TcpListener;
+//! use std::{io::ErrorKind, time::Duration};
+//!
+//! let listener = TcpListener::bind("127.0.0.1:0")?;
+//! listener.set_accept_deadline(Duration::from_millis(10));
+//! assert_eq!(listener.accept().unwrap_err().kind(), ErrorKind::TimedOut);
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+mod descriptor;
+mod resolve;
+mod socket;
+mod sys;
+mod tcp;
+
+pub use resolve::{ToSocketAddrs, set_resolver};
+pub use tcp::{Incoming, TcpListener, TcpStream};

@@ -15,6 +15,8 @@
 //! assert_eq!(receiver.iter().sum::<u32>(), 5050);
 //! ```
 
+pub mod net;
+
 pub use sapwood_runtime::{
     Backend, BlockingJob, BlockingPool, Deadline, Handle, Runtime, RuntimeBuilder, ShutdownReport,
     Stats, WaitError, blocking, blocking_within, cancel, channel, deadline, future, reactor, sync,

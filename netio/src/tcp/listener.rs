@@ -1,0 +1,135 @@
+//! A socket that takes TCP connections.
+
+use std::iter::FusedIterator;
+use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::{fmt, io};
+
+use sapwood_runtime::Deadline;
+use sapwood_runtime::reactor::Interest;
+use socket2::{Domain, Socket, Type};
+
+use crate::descriptor::Descriptor;
+use crate::socket::{BACKLOG, StandIn, each_address, ip_address, socket_conversions};
+use crate::{TcpStream, ToSocketAddrs};
+
+/// A listening socket, like [`std::net::TcpListener`], whose `accept` parks the task and not its
+/// thread.
+pub struct TcpListener {
+    pub(crate) inner: Descriptor<Socket>,
+    stand_in: StandIn,
+}
+
+impl TcpListener {
+    /// Listens on the first of the addresses that is free, with `SO_REUSEADDR` and the longest
+    /// backlog that the system allows. Port 0 asks for any port.
+    pub fn bind<A: ToSocketAddrs>(addr: A) -> io::Result<TcpListener> {
+        each_address(addr, |address| {
+            let inner = Descriptor::socket(Domain::for_address(address), Type::STREAM)?;
+            inner.with(|socket| {
+                socket.set_reuse_address(true)?;
+                socket.bind(&address.into())?;
+                socket.listen(BACKLOG)
+            })?;
+            Ok(TcpListener {
+                inner,
+                stand_in: StandIn::new(),
+            })
+        })
+    }
+
+    /// Waits for a connection, and returns it with the address of its other end.
+    pub fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
+        let (socket, peer) = self.inner.accept_socket()?;
+        Ok((TcpStream::plain(socket), ip_address(peer)?))
+    }
+
+    /// Calls [`accept`](Self::accept) for ever, after errors too.
+    pub fn incoming(&self) -> Incoming<'_> {
+        Incoming(self)
+    }
+
+    /// Sets the moment from which `accept` fails with `TimedOut`, even if a connection is waiting.
+    ///
+    /// It applies to calls that are already parked. [`Deadline::NEVER`] clears it.
+    pub fn set_accept_deadline(&self, deadline: impl Into<Deadline>) {
+        self.inner.set_deadline(Interest::Read, deadline.into());
+    }
+
+    /// Frees the port. Parked and later calls, on every clone, fail with `NotConnected`.
+    ///
+    /// The descriptor's number stays reserved until the last clone is dropped. Another process
+    /// that shares the socket goes on listening. Closing again does nothing.
+    pub fn close(&self) -> io::Result<()> {
+        self.inner.close_bound(&self.stand_in)
+    }
+
+    /// The address that it listens on.
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.inner.with(Socket::local_addr).and_then(ip_address)
+    }
+
+    /// Another handle to the same descriptor, deadline and mode.
+    pub fn try_clone(&self) -> io::Result<TcpListener> {
+        Ok(TcpListener {
+            inner: self.inner.clone(),
+            stand_in: self.stand_in.clone(),
+        })
+    }
+
+    /// Chooses whether an `accept` that would park fails with `WouldBlock` instead.
+    pub fn set_nonblocking(&self, nonblocking: bool) -> io::Result<()> {
+        self.inner.set_nonblocking(nonblocking);
+        Ok(())
+    }
+
+    /// Removes and returns the socket's pending error (`SO_ERROR`).
+    pub fn take_error(&self) -> io::Result<Option<io::Error>> {
+        self.inner.with(Socket::take_error)
+    }
+
+    /// The value of `IP_TTL`.
+    pub fn ttl(&self) -> io::Result<u32> {
+        self.inner.with(Socket::ttl_v4)
+    }
+
+    /// Sets how many hops a packet may make (`IP_TTL`).
+    pub fn set_ttl(&self, ttl: u32) -> io::Result<()> {
+        self.inner.with(|socket| socket.set_ttl_v4(ttl))
+    }
+}
+
+socket_conversions!(TcpListener, std::net::TcpListener);
+
+impl From<OwnedFd> for TcpListener {
+    fn from(fd: OwnedFd) -> TcpListener {
+        TcpListener {
+            inner: Descriptor::adopt(fd),
+            stand_in: StandIn::new(),
+        }
+    }
+}
+
+impl fmt::Debug for TcpListener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TcpListener")
+            .field("addr", &self.local_addr().ok())
+            .field("fd", &self.as_raw_fd())
+            .finish()
+    }
+}
+
+/// The endless iterator of [`TcpListener::incoming`].
+#[derive(Debug)]
+#[must_use = "it accepts nothing until it is iterated"]
+pub struct Incoming<'a>(&'a TcpListener);
+
+impl Iterator for Incoming<'_> {
+    type Item = io::Result<TcpStream>;
+
+    fn next(&mut self) -> Option<io::Result<TcpStream>> {
+        Some(self.0.accept().map(|(stream, _)| stream))
+    }
+}
+
+impl FusedIterator for Incoming<'_> {}

@@ -1,0 +1,160 @@
+//! A TCP connection.
+
+use std::fmt;
+use std::io::{self, IoSlice};
+use std::net::{Shutdown, SocketAddr};
+use std::os::fd::OwnedFd;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use sapwood_runtime::deadline;
+use sapwood_runtime::reactor::Interest;
+use socket2::{Domain, Socket, Type};
+
+use crate::descriptor::{Descriptor, nonzero_timeout};
+use crate::socket::{
+    self, each_address, ip_address, socket_conversions, stream_io, transfer_limits,
+};
+use crate::{ToSocketAddrs, sys};
+
+/// A TCP connection, like [`std::net::TcpStream`], whose calls park the task and not its thread.
+///
+/// A call waits until the earliest of the socket's timeout, which gives `WouldBlock`, and the
+/// socket's or the task's deadline, which give `TimedOut`. The connection is usable afterwards.
+pub struct TcpStream {
+    pub(crate) inner: Descriptor<Socket>,
+    /// False for an adopted descriptor, which may be any kind of stream.
+    plain_tcp: bool,
+}
+
+impl TcpStream {
+    /// Connects to the first of the addresses that accepts.
+    pub fn connect<A: ToSocketAddrs>(addr: A) -> io::Result<TcpStream> {
+        each_address(addr, |address| {
+            let inner = Descriptor::socket(Domain::for_address(address), Type::STREAM)?;
+            inner.connect(&address.into())?;
+            Ok(TcpStream::plain(inner))
+        })
+    }
+
+    /// Connects, or fails with `TimedOut` after `timeout`. Zero is refused.
+    pub fn connect_timeout(addr: &SocketAddr, timeout: Duration) -> io::Result<TcpStream> {
+        deadline::within(nonzero_timeout(timeout)?, || TcpStream::connect(addr))
+    }
+
+    pub(super) fn plain(inner: Descriptor<Socket>) -> TcpStream {
+        TcpStream {
+            inner,
+            plain_tcp: true,
+        }
+    }
+
+    fn short_means_drained(&self) -> bool {
+        self.plain_tcp
+    }
+
+    /// The address of the other end.
+    pub fn peer_addr(&self) -> io::Result<SocketAddr> {
+        self.inner.with(Socket::peer_addr).and_then(ip_address)
+    }
+
+    /// The address of this end.
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.inner.with(Socket::local_addr).and_then(ip_address)
+    }
+
+    /// Ends one direction of the connection, or both. A parked read then sees the end of the stream.
+    pub fn shutdown(&self, how: Shutdown) -> io::Result<()> {
+        self.inner.with(|socket| socket.shutdown(how))
+    }
+
+    /// Ends the connection for every clone. Parked and later calls fail with `NotConnected`.
+    ///
+    /// The descriptor's number stays reserved until the last clone is dropped, so no call can
+    /// reach another socket by mistake. Closing again does nothing.
+    pub fn close(&self) -> io::Result<()> {
+        self.inner.close_stream()
+    }
+
+    /// Another handle to the same descriptor, timeouts, deadlines and mode.
+    pub fn try_clone(&self) -> io::Result<TcpStream> {
+        Ok(TcpStream {
+            inner: self.inner.clone(),
+            plain_tcp: self.plain_tcp,
+        })
+    }
+
+    /// Reads, but leaves the bytes for the next read.
+    pub fn peek(&self, buf: &mut [u8]) -> io::Result<usize> {
+        self.inner.peek(buf)
+    }
+
+    transfer_limits!();
+
+    /// Chooses whether small writes go out without waiting to be merged (`TCP_NODELAY`).
+    pub fn set_nodelay(&self, nodelay: bool) -> io::Result<()> {
+        self.inner.with(|socket| socket.set_tcp_nodelay(nodelay))
+    }
+
+    /// Whether `TCP_NODELAY` is set.
+    pub fn nodelay(&self) -> io::Result<bool> {
+        self.inner.with(Socket::tcp_nodelay)
+    }
+
+    /// Sets how many hops a packet may make (`IP_TTL`).
+    pub fn set_ttl(&self, ttl: u32) -> io::Result<()> {
+        self.inner.with(|socket| socket.set_ttl_v4(ttl))
+    }
+
+    /// The value of `IP_TTL`.
+    pub fn ttl(&self) -> io::Result<u32> {
+        self.inner.with(Socket::ttl_v4)
+    }
+
+    /// Reads on behalf of a future. The socket's timeouts, deadlines and mode do not apply.
+    pub fn poll_read(&self, cx: &mut Context<'_>, buf: &mut [u8]) -> Poll<io::Result<usize>> {
+        let read = self
+            .inner
+            .poll_io(Interest::Read, cx, |socket| sys::recv(socket, buf, 0));
+        read.map(|count| self.inner.unless_ended_by_close(count?))
+    }
+
+    /// Writes on behalf of a future. The socket's timeouts, deadlines and mode do not apply.
+    pub fn poll_write(&self, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        self.inner
+            .poll_io(Interest::Write, cx, |socket| socket::send(socket, buf))
+    }
+
+    /// [`poll_write`](Self::poll_write) for several buffers.
+    pub fn poll_write_vectored(
+        &self,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.inner.poll_io(Interest::Write, cx, |socket| {
+            socket::send_vectored(socket, bufs)
+        })
+    }
+}
+
+stream_io!(TcpStream, &TcpStream);
+socket_conversions!(TcpStream, std::net::TcpStream);
+
+impl From<OwnedFd> for TcpStream {
+    fn from(fd: OwnedFd) -> TcpStream {
+        TcpStream {
+            inner: Descriptor::adopt(fd),
+            plain_tcp: false,
+        }
+    }
+}
+
+impl fmt::Debug for TcpStream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TcpStream")
+            .field("addr", &self.local_addr().ok())
+            .field("peer", &self.peer_addr().ok())
+            .field("fd", &std::os::fd::AsRawFd::as_raw_fd(self))
+            .finish()
+    }
+}
