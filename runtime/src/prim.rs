@@ -11,3 +11,6 @@ pub(crate) use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering,
 pub(crate) mod os {
     pub(crate) use std::sync::{Condvar, Mutex};
 }
+
+/// How often a protocol looks again before it sleeps.
+pub(crate) const SPINS: usize = 200;

@@ -12,16 +12,13 @@
 //! it. Leaving mirrors this, so a collector that goes to sleep is always told.
 
 use crate::Deadline;
-use crate::prim::{AtomicBool, AtomicU32, Ordering::*, fence, os};
+use crate::prim::{AtomicBool, AtomicU32, Ordering::*, SPINS, fence, os};
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, PoisonError};
 
 const PREEMPT: u32 = 1;
 const STOP: u32 = 2;
-
-/// How often a collector looks at the members before it sleeps.
-const SPINS: usize = 200;
 
 /// How many members in the process have a raised flag. It is a hint and orders nothing.
 pub(super) static RAISED: AtomicUsize = AtomicUsize::new(0);
