@@ -89,16 +89,17 @@ pub(crate) fn spawn(
         if options.cancelled || admission == Admission::Closing {
             task.state.set(Mark::Cancelled);
         }
+        // Before the task can run, so that it finds itself counted.
+        match worker {
+            Some(worker) => worker.count(Counter::Spawns),
+            None => runtime.count(Counter::Spawns),
+        }
         match (kind, worker) {
             (Kind::Thread, _) => {
                 start_thread(runtime, &task).inspect_err(|_| runtime.task_ended(&task, false))?
             }
             (_, Some(worker)) => worker.spawn(Runnable::spawned(task.clone())),
             (_, None) => Scheduler::submit(&runtime.scheduler, Runnable::spawned(task.clone())),
-        }
-        match worker {
-            Some(worker) => worker.count(Counter::Spawns),
-            None => runtime.count(Counter::Spawns),
         }
         Ok(task)
     })

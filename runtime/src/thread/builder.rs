@@ -191,7 +191,7 @@ impl Builder {
 pub(crate) fn run_on<F: FnOnce() -> T + Send, T: Send>(handle: &Handle, f: F) -> T {
     // SAFETY: the task is joined before this returns, and nothing in between can unwind.
     let task = unsafe { Builder::new().launch(Some(&handle.shared), None, f) };
-    task.expect("failed to spawn a task")
+    super::spawned(task)
         .join()
         .unwrap_or_else(|payload| panic::resume_unwind(payload))
 }

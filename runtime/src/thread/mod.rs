@@ -55,7 +55,17 @@ where
     F: FnOnce() -> T + Send + 'static,
     T: Send + 'static,
 {
-    Builder::new().spawn(f).expect("failed to spawn a task")
+    spawned(Builder::new().spawn(f))
+}
+
+/// For spawns that cannot return their error: panics with its message.
+#[inline]
+#[track_caller]
+pub(crate) fn spawned<T>(task: std::io::Result<T>) -> T {
+    match task {
+        Ok(task) => task,
+        Err(error) => panic!("failed to spawn a task: {error}"),
+    }
 }
 
 /// The calling task. A plain thread counts as a task of its own.

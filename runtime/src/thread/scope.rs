@@ -158,9 +158,7 @@ impl<'scope> Scope<'scope, '_> {
         F: FnOnce() -> T + Send + 'scope,
         T: Send + 'scope,
     {
-        Builder::new()
-            .spawn_scoped(self, f)
-            .expect("failed to spawn a task")
+        super::spawned(Builder::new().spawn_scoped(self, f))
     }
 
     /// [Cancels](crate::cancel) the scope's tasks, present and future, but not the task that opened
