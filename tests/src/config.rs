@@ -1,0 +1,42 @@
+//! The configurations in which every behaviour must hold.
+
+#![allow(unsafe_code)]
+
+use sapwood::{Backend, Runtime, RuntimeBuilder};
+
+/// A way to set a runtime up. Only `Threads` names a backend, so `SAPWOOD_GREEN=0` moves the rest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Config {
+    /// Pinned tasks on one worker, where a wait that holds its thread hangs.
+    OneWorker,
+    /// Pinned tasks on four workers.
+    SeveralWorkers,
+    /// Migrating tasks on four workers.
+    Migrating,
+    /// One OS thread a task.
+    Threads,
+}
+
+impl Config {
+    /// A builder for this configuration, with stacks large enough for unoptimised code.
+    pub fn builder(self) -> RuntimeBuilder {
+        let builder = Runtime::builder().stack_size(1 << 20);
+        match self {
+            Config::OneWorker => builder.workers(1),
+            Config::SeveralWorkers => builder.workers(4),
+            // SAFETY: no test keeps a thread-local, or anything borrowed from one, across a wait.
+            Config::Migrating => unsafe { builder.workers(4).migrate_started_tasks() },
+            Config::Threads => builder.backend(Backend::Threads),
+        }
+    }
+
+    /// A new runtime in this configuration.
+    pub fn runtime(self) -> Runtime {
+        self.builder().build().unwrap()
+    }
+
+    /// Runs `test` as a task of a new runtime.
+    pub fn run(self, test: impl FnOnce() + Send + 'static) {
+        self.runtime().run(test);
+    }
+}
