@@ -1,0 +1,136 @@
+//! A tour of Sapwood: ordinary blocking code, on green threads.
+//!
+//! ```text
+//! cargo run --release --example tour
+//! SAPWOOD_GREEN=0 cargo run --release --example tour   # the same code, one OS thread a task
+//! ```
+
+use sapwood::net::{TcpListener, TcpStream};
+use sapwood::{Backend, Runtime, thread};
+use std::error::Error;
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{Shutdown, SocketAddr};
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+type Result<T = ()> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
+
+fn main() -> ExitCode {
+    match tour() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("tour: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn tour() -> Result {
+    // What the builder is not told comes from the environment, the backend included.
+    let runtime = Runtime::builder().build()?;
+    let (backend, tasks) = match runtime.handle().backend() {
+        Backend::Green => ("green", 100_000),
+        _ => ("threads", 2_000),
+    };
+    println!("backend: {backend}");
+
+    runtime.run(move || {
+        park_and_wake(tasks)?;
+        echo(100)?;
+        time_out(Duration::from_millis(200))
+    })
+}
+
+/// Has `count` tasks parked at once, then wakes them all.
+fn park_and_wake(count: usize) -> Result {
+    static WAITING: AtomicUsize = AtomicUsize::new(0);
+    static GO: AtomicBool = AtomicBool::new(false);
+
+    let start = Instant::now();
+    let mut tasks = Vec::new();
+    for _ in 0..count {
+        // As in std, `Builder::spawn` returns the error with which `thread::spawn` would panic.
+        tasks.push(thread::Builder::new().spawn(|| {
+            WAITING.fetch_add(1, SeqCst);
+            while !GO.load(SeqCst) {
+                thread::park();
+            }
+        })?);
+    }
+    // A task that has ended by now could not start. Joining it says why.
+    while WAITING.load(SeqCst) < count && !tasks.iter().any(|task| task.is_finished()) {
+        thread::sleep(Duration::from_millis(5));
+    }
+    let parking = start.elapsed();
+
+    let start = Instant::now();
+    GO.store(true, SeqCst);
+    tasks.iter().for_each(|task| task.thread().unpark());
+    for task in tasks {
+        task.join().map_err(|_| "a task could not start")?;
+    }
+    let (parked, waking) = (WAITING.load(SeqCst), start.elapsed());
+    println!("tasks: parked {parked} in {parking:.0?}, woke and joined them in {waking:.0?}");
+    Ok(())
+}
+
+/// Serves `clients` loopback connections, with a task for each end of each.
+fn echo(clients: usize) -> Result {
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let address = listener.local_addr()?;
+    thread::spawn(move || -> io::Result<()> {
+        for stream in listener.incoming().take(clients) {
+            let stream = stream?;
+            thread::spawn(move || io::copy(&mut &stream, &mut &stream));
+        }
+        Ok(())
+    });
+
+    let start = Instant::now();
+    let calls: Vec<_> = (0..clients)
+        .map(|client| thread::spawn(move || call(address, &format!("hello from client {client}"))))
+        .collect();
+    let mut bytes = 0;
+    for call in calls {
+        bytes += call.join().map_err(|_| "a client panicked")??;
+    }
+    let elapsed = start.elapsed();
+    println!("echo: served {clients} connections on {address}, {bytes} bytes, in {elapsed:.0?}");
+    Ok(())
+}
+
+/// Sends `message`, checks that it comes back, and returns its length.
+fn call(address: SocketAddr, message: &str) -> Result<usize> {
+    let mut stream = TcpStream::connect(address)?;
+    stream.set_read_timeout(Some(Duration::from_secs(10)))?;
+    stream.write_all(message.as_bytes())?;
+    stream.shutdown(Shutdown::Write)?;
+    let reply = io::read_to_string(stream)?;
+    if reply != message {
+        return Err(format!("sent {message:?} but got {reply:?} back").into());
+    }
+    Ok(reply.len())
+}
+
+/// Reads from a peer that never writes. The timeout ends the read, on either backend.
+fn time_out(limit: Duration) -> Result {
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let mut stream = TcpStream::connect(listener.local_addr()?)?;
+    let _silent_peer = listener.accept()?;
+
+    stream.set_read_timeout(Some(limit))?;
+    let start = Instant::now();
+    let outcome = stream.read(&mut [0; 64]);
+    let waited = start.elapsed();
+    match outcome {
+        // `WouldBlock` is what std reports for a socket timeout on Unix.
+        Err(error) if error.kind() == ErrorKind::WouldBlock && waited >= limit => {
+            println!(
+                "timeout: a {limit:?} timeout ended a read from a silent peer after {waited:.1?}"
+            );
+            Ok(())
+        }
+        other => Err(format!("a read from a silent peer gave {other:?} after {waited:.1?}").into()),
+    }
+}
