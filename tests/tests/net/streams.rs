@@ -1,0 +1,55 @@
+//! Transfers and conversions.
+
+use std::future::poll_fn;
+use std::io::{IoSlice, Read, Write};
+
+use sapwood::future::block_on;
+use sapwood_tests::scenario;
+use socket2::SockRef;
+
+use super::*;
+
+scenario! {
+    fn a_megabyte_is_echoed_whole() {
+        echo_a_megabyte();
+    }
+
+    fn futures_read_and_write() {
+        let (near, far) = pair();
+        let reader = parked(move || {
+            let mut buf = [0; 8];
+            let count = block_on(poll_fn(|cx| near.poll_read(cx, &mut buf))).unwrap();
+            buf[..count].to_vec()
+        });
+        let bufs = [IoSlice::new(b"a"), IoSlice::new(b"b")];
+        assert_eq!(block_on(poll_fn(|cx| far.poll_write_vectored(cx, &bufs))).unwrap(), 2);
+        assert_eq!(reader.join().unwrap(), b"ab");
+    }
+
+    fn more_buffers_than_the_kernel_takes_make_a_short_write() {
+        let (mut near, _far) = pair();
+        let written = near.write_vectored(&vec![IoSlice::new(b"x"); 5000]).unwrap();
+        assert!((1..5000).contains(&written));
+    }
+
+    fn timeouts_and_the_mode_survive_conversions() {
+        let (mut near, _far) = pair();
+        near.set_write_timeout(Some(LONG)).unwrap();
+        near.set_read_timeout(Some(SHORT)).unwrap();
+        assert_eq!(kind(near.read(&mut [0])), ErrorKind::WouldBlock);
+        let plain = std::net::TcpStream::from(near);
+        assert!(!SockRef::from(&plain).nonblocking().unwrap());
+        assert_eq!(plain.write_timeout().unwrap(), Some(LONG));
+        let mut near = TcpStream::from(plain);
+        assert!(SockRef::from(&near).nonblocking().unwrap());
+        assert_eq!(kind(lasts(SHORT, || near.read(&mut [0]))), ErrorKind::WouldBlock);
+    }
+
+    fn exporting_a_clone_leaves_the_others_working() {
+        let (near, mut far) = pair();
+        drop(std::net::TcpStream::from(near.try_clone().unwrap()));
+        let reader = parked_reader(&near);
+        far.write_all(b"x").unwrap();
+        assert_eq!(reader.join().unwrap().unwrap(), 1);
+    }
+}
