@@ -13,8 +13,6 @@ use sapwood_runtime::fault::{self, Site};
 use sapwood_runtime::reactor::{Interest, Readiness, Source, closed_error, spend_budget};
 use sapwood_runtime::{Deadline, WaitError, cancel};
 
-use crate::sys;
-
 /// A descriptor with its timeouts, deadlines and mode. Clones share all of it.
 pub(crate) struct Descriptor<T: AsFd>(Arc<Shared<T>>);
 
@@ -51,12 +49,6 @@ impl Limits {
 }
 
 impl<T: AsFd> Descriptor<T> {
-    /// Takes over `io` and sets `O_NONBLOCK` on it.
-    pub(crate) fn new(io: T) -> io::Result<Self> {
-        sys::set_nonblocking(io.as_fd(), true)?;
-        Ok(Self::as_it_is(io))
-    }
-
     /// Takes over `io` and leaves `O_NONBLOCK` alone. No operation on it may block.
     pub(crate) fn as_it_is(io: T) -> Self {
         Descriptor(Arc::new(Shared {
@@ -74,6 +66,12 @@ impl<T: AsFd> Descriptor<T> {
     /// The descriptor, for a call that never waits, unless it has been closed.
     pub(crate) fn open(&self) -> io::Result<&T> {
         self.observe_open().map(|_| self.get_ref())
+    }
+
+    /// Runs a call that never waits, such as one that sets an option.
+    #[inline(never)]
+    pub(crate) fn with<R>(&self, call: impl FnOnce(&T) -> io::Result<R>) -> io::Result<R> {
+        call(self.open()?)
     }
 
     /// Deregisters the descriptor and gives it up, unless a clone still uses it.
@@ -153,6 +151,34 @@ impl<T: AsFd> Descriptor<T> {
             self.0.source.clear_if_drained(seen);
         }
         self.unless_ended_by_close(count)
+    }
+
+    /// [`io`](Self::io) for a write that waits for room in another socket, of which no event tells.
+    /// A close or a new deadline is noticed at the next try.
+    pub(crate) fn write_on_a_timer<R>(
+        &self,
+        mut op: impl FnMut(&T) -> io::Result<R>,
+    ) -> io::Result<R> {
+        const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+        spend_budget();
+        let timeout_ends = self
+            .timeout(Interest::Write)
+            .map_or(Deadline::NEVER, Deadline::after);
+        let mut pause = Duration::from_micros(100);
+        loop {
+            self.0.write.check_deadlines()?;
+            // Not `attempt`: a refusal says nothing about this socket's own readiness.
+            match self.with(&mut op) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                outcome => return outcome,
+            }
+            if self.is_nonblocking() || timeout_ends.has_passed() {
+                return Err(io::Error::from_raw_os_error(libc::EAGAIN));
+            }
+            let end = timeout_ends.min(self.0.write.deadline.load());
+            sapwood_runtime::thread::try_sleep(pause.min(end.remaining()))?;
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
     }
 
     /// [`io`](Self::io) for futures. Timeouts, deadlines and the mode play no part.

@@ -14,10 +14,18 @@
 //! ```
 
 mod descriptor;
+mod pipe;
 mod resolve;
+pub mod signal;
 mod socket;
+mod socket_macros;
 mod sys;
 mod tcp;
+mod udp;
+mod unix;
 
+pub use pipe::{PipeReader, PipeWriter, pipe};
 pub use resolve::{ToSocketAddrs, set_resolver};
 pub use tcp::{Incoming, TcpListener, TcpStream};
+pub use udp::UdpSocket;
+pub use unix::{UnixDatagram, UnixIncoming, UnixListener, UnixStream};

@@ -13,6 +13,10 @@ use crate::descriptor::Descriptor;
 use crate::{ToSocketAddrs, sys};
 use sapwood_runtime::WaitError;
 
+pub(crate) use crate::socket_macros::{
+    bound_socket, socket_conversions, stream_io, stream_polls, transfer_limits,
+};
+
 /// The listen backlog. The kernel lowers it to its own limit.
 pub(crate) const BACKLOG: i32 = 65_535;
 
@@ -145,10 +149,12 @@ impl Descriptor<Socket> {
         }
     }
 
-    /// Runs a call that never waits, such as one that sets an option.
-    #[inline(never)]
-    pub(crate) fn with<R>(&self, call: impl FnOnce(&Socket) -> io::Result<R>) -> io::Result<R> {
-        call(self.open()?)
+    /// [`with`](Self::with), where the call takes one of std's socket types.
+    pub(crate) fn with_std<S: sys::StdSocket, R>(
+        &self,
+        call: impl FnOnce(&S) -> io::Result<R>,
+    ) -> io::Result<R> {
+        self.with(|socket| sys::as_std(socket, call))
     }
 }
 
@@ -203,148 +209,3 @@ pub(crate) fn ip_address(address: SockAddr) -> io::Result<SocketAddr> {
         .as_socket()
         .ok_or_else(|| io::Error::new(ErrorKind::InvalidInput, "not an IP socket"))
 }
-
-/// Implements the descriptor traits, and conversions from and to `$std`, for a type that has a
-/// field `inner: Descriptor<Socket>` and is `From<OwnedFd>`.
-macro_rules! socket_conversions {
-    ($type:ty, $std:ty) => {
-        impl std::os::fd::AsFd for $type {
-            fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
-                std::os::fd::AsFd::as_fd(self.inner.get_ref())
-            }
-        }
-
-        impl std::os::fd::AsRawFd for $type {
-            fn as_raw_fd(&self) -> std::os::fd::RawFd {
-                std::os::fd::AsRawFd::as_raw_fd(self.inner.get_ref())
-            }
-        }
-
-        /// Hands the mode and the timeouts back to the kernel. While clones of the socket remain,
-        /// the result is instead a non-blocking duplicate, and running out of descriptors panics.
-        impl From<$type> for std::os::fd::OwnedFd {
-            fn from(socket: $type) -> Self {
-                socket.inner.export()
-            }
-        }
-
-        impl std::os::fd::IntoRawFd for $type {
-            fn into_raw_fd(self) -> std::os::fd::RawFd {
-                std::os::fd::IntoRawFd::into_raw_fd(self.inner.export())
-            }
-        }
-
-        /// Keeps the socket's timeouts and starts in blocking mode. It sets `O_NONBLOCK`, which
-        /// duplicates of the descriptor share.
-        impl From<$std> for $type {
-            fn from(socket: $std) -> Self {
-                std::os::fd::OwnedFd::from(socket).into()
-            }
-        }
-
-        /// Converts by way of [`OwnedFd`](std::os::fd::OwnedFd).
-        impl From<$type> for $std {
-            fn from(socket: $type) -> Self {
-                socket.inner.export().into()
-            }
-        }
-
-        $crate::sys::from_raw_fd!($type);
-    };
-}
-pub(crate) use socket_conversions;
-
-/// Writes the methods for timeouts, deadlines and the mode of a socket that carries data, inside
-/// the `impl` of a type that has a field `inner: Descriptor<Socket>`.
-macro_rules! transfer_limits {
-    () => {
-        /// Limits how long each read may wait before it fails with `WouldBlock`. Zero is refused.
-        pub fn set_read_timeout(
-            &self,
-            timeout: Option<std::time::Duration>,
-        ) -> std::io::Result<()> {
-            self.inner
-                .set_timeout(sapwood_runtime::reactor::Interest::Read, timeout)
-        }
-
-        /// Limits how long each write may wait before it fails with `WouldBlock`. Zero is refused.
-        pub fn set_write_timeout(
-            &self,
-            timeout: Option<std::time::Duration>,
-        ) -> std::io::Result<()> {
-            self.inner
-                .set_timeout(sapwood_runtime::reactor::Interest::Write, timeout)
-        }
-
-        /// How long each read may wait.
-        pub fn read_timeout(&self) -> std::io::Result<Option<std::time::Duration>> {
-            Ok(self.inner.timeout(sapwood_runtime::reactor::Interest::Read))
-        }
-
-        /// How long each write may wait.
-        pub fn write_timeout(&self) -> std::io::Result<Option<std::time::Duration>> {
-            Ok(self
-                .inner
-                .timeout(sapwood_runtime::reactor::Interest::Write))
-        }
-
-        /// Sets the moment from which reads fail with `TimedOut`, even if there is data.
-        ///
-        /// It applies to reads that are already parked. `Deadline::NEVER` clears it.
-        pub fn set_read_deadline(&self, deadline: impl Into<sapwood_runtime::Deadline>) {
-            self.inner
-                .set_deadline(sapwood_runtime::reactor::Interest::Read, deadline.into());
-        }
-
-        /// Sets the moment from which writes fail with `TimedOut`, even if there is room.
-        ///
-        /// It applies to writes that are already parked. `Deadline::NEVER` clears it.
-        pub fn set_write_deadline(&self, deadline: impl Into<sapwood_runtime::Deadline>) {
-            self.inner
-                .set_deadline(sapwood_runtime::reactor::Interest::Write, deadline.into());
-        }
-
-        /// Chooses whether a call that would park fails with `WouldBlock` instead.
-        pub fn set_nonblocking(&self, nonblocking: bool) -> std::io::Result<()> {
-            self.inner.set_nonblocking(nonblocking);
-            Ok(())
-        }
-
-        /// Removes and returns the socket's pending error (`SO_ERROR`).
-        pub fn take_error(&self) -> std::io::Result<Option<std::io::Error>> {
-            self.inner.with(socket2::Socket::take_error)
-        }
-    };
-}
-pub(crate) use transfer_limits;
-
-/// Implements `Read` and `Write` for each of the types, which have a field
-/// `inner: Descriptor<Socket>` and a method `short_means_drained`.
-macro_rules! stream_io {
-    ($($type:ty),*) => {$(
-        impl std::io::Read for $type {
-            fn read(&mut self, buf: &mut [u8]) -> std::io::Result<usize> {
-                self.inner.recv(buf, self.short_means_drained())
-            }
-
-            fn read_vectored(&mut self, bufs: &mut [std::io::IoSliceMut<'_>]) -> std::io::Result<usize> {
-                self.inner.recv_vectored(bufs)
-            }
-        }
-
-        impl std::io::Write for $type {
-            fn write(&mut self, buf: &[u8]) -> std::io::Result<usize> {
-                self.inner.send(buf)
-            }
-
-            fn write_vectored(&mut self, bufs: &[std::io::IoSlice<'_>]) -> std::io::Result<usize> {
-                self.inner.send_vectored(bufs)
-            }
-
-            fn flush(&mut self) -> std::io::Result<()> {
-                Ok(())
-            }
-        }
-    )*};
-}
-pub(crate) use stream_io;

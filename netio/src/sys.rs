@@ -45,6 +45,61 @@ pub(crate) fn recv_vectored(mut socket: &Socket, bufs: &mut [IoSliceMut<'_>]) ->
     socket.read_vectored(&mut bufs[..count])
 }
 
+/// Which of `events`, or of the conditions that are always reported, hold within `millis`.
+/// Zero only looks, and -1 blocks the thread without limit.
+#[inline(never)]
+pub(crate) fn poll(
+    fd: BorrowedFd<'_>,
+    events: libc::c_short,
+    millis: c_int,
+) -> io::Result<libc::c_short> {
+    let mut entry = libc::pollfd {
+        fd: fd.as_raw_fd(),
+        events,
+        revents: 0,
+    };
+    // SAFETY: the pointer is to one entry.
+    check(unsafe { libc::poll(&raw mut entry, 1, millis) })?;
+    Ok(entry.revents)
+}
+
+/// A socket type of std's, which holds a descriptor and nothing else.
+pub(crate) trait StdSocket: std::os::fd::FromRawFd {}
+impl StdSocket for std::net::UdpSocket {}
+impl StdSocket for std::os::unix::net::UnixDatagram {}
+impl StdSocket for std::os::unix::net::UnixListener {}
+impl StdSocket for std::os::unix::net::UnixStream {}
+
+/// Lends `socket` to `call` as one of std's types.
+pub(crate) fn as_std<S: StdSocket, R>(socket: &Socket, call: impl FnOnce(&S) -> R) -> R {
+    // SAFETY: the descriptor stays open during the call, and the view is never dropped.
+    let view = std::mem::ManuallyDrop::new(unsafe { S::from_raw_fd(socket.as_raw_fd()) });
+    call(&view)
+}
+
+/// The address of a Unix socket in the kernel's form.
+pub(crate) fn unix_address(address: &std::os::unix::net::SocketAddr) -> io::Result<SockAddr> {
+    #[cfg(target_os = "linux")]
+    if let Some(name) = std::os::linux::net::SocketAddrExt::as_abstract_name(address) {
+        use std::os::unix::ffi::OsStrExt;
+        return SockAddr::unix(std::ffi::OsStr::from_bytes(&[&[0], name].concat()));
+    }
+    SockAddr::unix(address.as_pathname().unwrap_or("".as_ref()))
+}
+
+/// Whether a datagram socket whose receive would block has in fact been shut down for reading.
+#[cfg(target_os = "linux")]
+pub(crate) fn reading_is_shut_down(socket: &Socket) -> bool {
+    poll(std::os::fd::AsFd::as_fd(socket), libc::POLLRDHUP, 0)
+        .is_ok_and(|events| events & libc::POLLRDHUP != 0)
+}
+
+/// A receive reports a shutdown by itself here.
+#[cfg(target_os = "macos")]
+pub(crate) fn reading_is_shut_down(_: &Socket) -> bool {
+    false
+}
+
 /// Implements `FromRawFd` for a type that is `From<OwnedFd>`.
 macro_rules! from_raw_fd {
     ($type:ty) => {

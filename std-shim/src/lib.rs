@@ -15,8 +15,16 @@
 //! assert_eq!(receiver.iter().sum::<u32>(), 5050);
 //! ```
 
+pub mod fs;
+pub mod io;
 pub mod net;
+pub mod os;
+pub mod process;
+mod read_ahead;
+mod sys;
+pub mod time;
 
+pub use sapwood_netio::signal;
 pub use sapwood_runtime::{
     Backend, BlockingJob, BlockingPool, Deadline, Handle, Runtime, RuntimeBuilder, ShutdownReport,
     Stats, WaitError, blocking, blocking_within, cancel, channel, deadline, future, reactor, sync,

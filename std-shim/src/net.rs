@@ -12,7 +12,7 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
-pub use sapwood_netio::{Incoming, TcpListener, TcpStream, ToSocketAddrs, set_resolver};
+pub use sapwood_netio::{Incoming, TcpListener, TcpStream, ToSocketAddrs, UdpSocket, set_resolver};
 pub use std::net::{
     AddrParseError, IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, SocketAddrV4, SocketAddrV6,
 };

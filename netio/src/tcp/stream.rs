@@ -1,21 +1,19 @@
 //! A TCP connection.
 
 use std::fmt;
-use std::io::{self, IoSlice};
+use std::io;
 use std::net::{Shutdown, SocketAddr};
 use std::os::fd::OwnedFd;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use sapwood_runtime::deadline;
-use sapwood_runtime::reactor::Interest;
 use socket2::{Domain, Socket, Type};
 
+use crate::ToSocketAddrs;
 use crate::descriptor::{Descriptor, nonzero_timeout};
 use crate::socket::{
-    self, each_address, ip_address, socket_conversions, stream_io, transfer_limits,
+    each_address, ip_address, socket_conversions, stream_io, stream_polls, transfer_limits,
 };
-use crate::{ToSocketAddrs, sys};
 
 /// A TCP connection, like [`std::net::TcpStream`], whose calls park the task and not its thread.
 ///
@@ -111,30 +109,7 @@ impl TcpStream {
         self.inner.with(Socket::ttl_v4)
     }
 
-    /// Reads on behalf of a future. The socket's timeouts, deadlines and mode do not apply.
-    pub fn poll_read(&self, cx: &mut Context<'_>, buf: &mut [u8]) -> Poll<io::Result<usize>> {
-        let read = self
-            .inner
-            .poll_io(Interest::Read, cx, |socket| sys::recv(socket, buf, 0));
-        read.map(|count| self.inner.unless_ended_by_close(count?))
-    }
-
-    /// Writes on behalf of a future. The socket's timeouts, deadlines and mode do not apply.
-    pub fn poll_write(&self, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
-        self.inner
-            .poll_io(Interest::Write, cx, |socket| socket::send(socket, buf))
-    }
-
-    /// [`poll_write`](Self::poll_write) for several buffers.
-    pub fn poll_write_vectored(
-        &self,
-        cx: &mut Context<'_>,
-        bufs: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        self.inner.poll_io(Interest::Write, cx, |socket| {
-            socket::send_vectored(socket, bufs)
-        })
-    }
+    stream_polls!();
 }
 
 stream_io!(TcpStream, &TcpStream);

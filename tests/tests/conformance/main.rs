@@ -40,3 +40,16 @@ mod on_std {
 
     mod suite;
 }
+
+#[path = "."]
+mod on_sapwood {
+    use sapwood as lib;
+
+    macro_rules! cases {
+        ($($cases:tt)*) => {
+            sapwood_tests::scenario! { $($cases)* }
+        };
+    }
+
+    mod suite;
+}

@@ -1,0 +1,148 @@
+//! Signals as a stream that a task can wait on.
+//!
+//! ```
+//! use sapwood_netio::signal::{SIGHUP, SIGTERM, Signals};
+//!
+//! let mut signals = Signals::new([SIGHUP, SIGTERM])?;
+//! # signal_hook::low_level::raise(SIGHUP)?;
+//! match signals.recv()? {
+//!     SIGHUP => println!("reloading"),
+//!     _ => println!("stopping"),
+//! }
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+use std::collections::VecDeque;
+use std::ffi::c_int;
+use std::io::Write;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+use std::{fmt, io};
+
+use sapwood_runtime::reactor::{Interest, wait_ready};
+use sapwood_runtime::{Deadline, Handle, WaitError, cancel};
+use signal_hook::consts::FORBIDDEN;
+use signal_hook::iterator::backend::SignalDelivery;
+use signal_hook::iterator::exfiltrator::SignalOnly;
+
+pub use libc::{
+    SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1,
+    SIGUSR2, SIGWINCH,
+};
+
+/// The highest signal number on any supported platform.
+const LAST_SIGNAL: c_int = 64;
+
+/// A subscription to some of the process's signals.
+///
+/// Every subscription sees every signal that it names, and a handler that was installed earlier
+/// still runs. Repeats of a signal that has not been received yet may be merged into one.
+///
+/// A signal's default action, such as ending the process, stops with the first subscription and
+/// does not come back when the last is dropped.
+pub struct Signals {
+    delivery: SignalDelivery<UnixStream, SignalOnly>,
+    /// The rest of the last batch. Finishing it first keeps a frequent signal from hiding another.
+    arrived: VecDeque<c_int>,
+}
+
+impl Signals {
+    /// Subscribes to `signals`.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` for a number that is no signal, or for one that a task cannot handle:
+    /// `SIGKILL`, `SIGSTOP`, `SIGILL`, `SIGFPE`, `SIGSEGV` and `SIGBUS`.
+    #[inline(never)]
+    pub fn new(signals: impl IntoIterator<Item = c_int>) -> io::Result<Self> {
+        let signals: Vec<c_int> = signals.into_iter().collect();
+        let refused = |signal: &&c_int| {
+            !(1..=LAST_SIGNAL).contains(signal)
+                || FORBIDDEN.contains(signal)
+                || **signal == libc::SIGBUS
+        };
+        if let Some(signal) = signals.iter().find(refused) {
+            let message = format!("signal {signal} cannot be waited for");
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+        }
+        let (read, write) = UnixStream::pair()?;
+        let delivery = SignalDelivery::with_pipe(read, write, SignalOnly, signals)?;
+        Ok(Self {
+            delivery,
+            arrived: VecDeque::new(),
+        })
+    }
+
+    /// Parks until a signal arrives and returns its number. Gives up at the enclosing deadline or
+    /// on cancellation.
+    pub fn recv(&mut self) -> io::Result<c_int> {
+        self.recv_within(Deadline::NEVER)
+    }
+
+    /// Like [`recv`](Self::recv), but also gives up at `limit`.
+    pub fn recv_within(&mut self, limit: impl Into<Deadline>) -> io::Result<c_int> {
+        let limit = limit.into();
+        if cancel::check() == Err(WaitError::Cancelled) {
+            return Err(WaitError::Cancelled.into());
+        }
+        loop {
+            if let Some(signal) = self.try_recv() {
+                return Ok(signal);
+            }
+            wait_ready(self.delivery.get_read(), Interest::Read, limit)?;
+        }
+    }
+
+    /// Returns a signal that has already arrived.
+    #[inline(never)]
+    pub fn try_recv(&mut self) -> Option<c_int> {
+        if self.arrived.is_empty() {
+            self.arrived.extend(self.delivery.pending());
+        }
+        self.arrived.pop_front()
+    }
+}
+
+/// Yields signals as they arrive, and ends when [`Signals::recv`] gives up.
+impl Iterator for Signals {
+    type Item = c_int;
+
+    fn next(&mut self) -> Option<c_int> {
+        self.recv().ok()
+    }
+}
+
+impl fmt::Debug for Signals {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Signals").finish_non_exhaustive()
+    }
+}
+
+/// Prints [`Handle::dump`] of `runtime` to standard error each time that `signal` arrives, for the
+/// rest of the process's life.
+///
+/// A thread of its own does the work, so it answers when every worker is stuck. Tasks get one
+/// second to give their backtraces.
+///
+/// # Errors
+///
+/// As for [`Signals::new`], or if the thread cannot be started.
+pub fn dump_tasks_on(signal: c_int, runtime: Handle) -> io::Result<()> {
+    let mut signals = Signals::new([signal])?;
+    let report = move || {
+        // Not `recv`: this must not depend on a reactor, which may be what is stuck.
+        loop {
+            let _ = crate::sys::poll(signals.delivery.get_read().as_fd(), libc::POLLIN, -1);
+            while signals.try_recv().is_some() {
+                let dump = runtime.dump(Duration::from_secs(1)).to_string();
+                // A closed standard error leaves nobody to tell.
+                let _ = writeln!(io::stderr(), "{dump}");
+            }
+        }
+    };
+    std::thread::Builder::new()
+        .name("sapwood-dump".into())
+        .spawn(report)
+        .map(drop)
+}

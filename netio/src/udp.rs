@@ -1,0 +1,141 @@
+//! UDP sockets.
+
+use std::net::{self, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::AsRawFd;
+use std::{fmt, io};
+
+use sapwood_runtime::reactor::Interest;
+use socket2::Socket;
+
+use crate::descriptor::Descriptor;
+use crate::socket::{StandIn, bound_socket, each_address, socket_conversions, transfer_limits};
+use crate::{ToSocketAddrs, sys};
+
+/// A UDP socket, like [`std::net::UdpSocket`], whose calls park the task and not its thread.
+///
+/// Timeouts and deadlines work as for a [`TcpStream`](crate::TcpStream).
+pub struct UdpSocket {
+    inner: Descriptor<Socket>,
+    stand_in: StandIn,
+}
+
+/// Writes methods that never wait, and so are std's own.
+macro_rules! as_in_std {
+    ($($(#[$doc:meta])* fn $name:ident($($argument:ident: $type:ty),*) -> $output:ty;)*) => {$(
+        $(#[$doc])*
+        pub fn $name(&self, $($argument: $type),*) -> io::Result<$output> {
+            self.inner.with_std(|socket: &net::UdpSocket| socket.$name($($argument),*))
+        }
+    )*};
+}
+
+impl UdpSocket {
+    /// Binds to the first of the addresses that is free. Port 0 asks for any port.
+    pub fn bind<A: ToSocketAddrs>(addr: A) -> io::Result<UdpSocket> {
+        each_address(addr, UdpSocket::bind_one)
+    }
+
+    #[inline(never)]
+    fn bind_one(address: SocketAddr) -> io::Result<UdpSocket> {
+        net::UdpSocket::bind(address).map(UdpSocket::from)
+    }
+
+    /// Makes the first usable address the peer: the only sender heard, and where
+    /// [`send`](Self::send) sends.
+    pub fn connect<A: ToSocketAddrs>(&self, addr: A) -> io::Result<()> {
+        each_address(addr, |address| {
+            self.inner.with(|socket| socket.connect(&address.into()))
+        })
+    }
+
+    /// Waits for a datagram and returns its length. What does not fit in `buf` is dropped.
+    pub fn recv(&self, buf: &mut [u8]) -> io::Result<usize> {
+        self.io(Interest::Read, |socket| socket.recv(buf))
+    }
+
+    /// Like [`recv`](Self::recv), and names the sender.
+    pub fn recv_from(&self, buf: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
+        self.io(Interest::Read, |socket| socket.recv_from(buf))
+    }
+
+    /// Like [`recv`](Self::recv), but leaves the datagram in the queue.
+    pub fn peek(&self, buf: &mut [u8]) -> io::Result<usize> {
+        self.io(Interest::Read, |socket| socket.peek(buf))
+    }
+
+    /// Like [`recv_from`](Self::recv_from), but leaves the datagram in the queue.
+    pub fn peek_from(&self, buf: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
+        self.io(Interest::Read, |socket| socket.peek_from(buf))
+    }
+
+    /// Sends one datagram to the peer.
+    pub fn send(&self, buf: &[u8]) -> io::Result<usize> {
+        self.io(Interest::Write, |socket| socket.send(buf))
+    }
+
+    /// Sends one datagram to the first of the addresses.
+    pub fn send_to<A: ToSocketAddrs>(&self, buf: &[u8], addr: A) -> io::Result<usize> {
+        let first = addr.to_socket_addrs()?.next();
+        self.io(Interest::Write, |socket| {
+            socket.send_to(buf, first.as_slice())
+        })
+    }
+
+    fn io<R>(
+        &self,
+        interest: Interest,
+        mut op: impl FnMut(&net::UdpSocket) -> io::Result<R>,
+    ) -> io::Result<R> {
+        self.inner
+            .io(interest, |socket| sys::as_std(socket, &mut op))
+    }
+
+    transfer_limits!();
+
+    as_in_std! {
+        /// The address that it is bound to.
+        fn local_addr() -> SocketAddr;
+        /// The peer's address.
+        fn peer_addr() -> SocketAddr;
+        /// Tells whether datagrams may go to a broadcast address (`SO_BROADCAST`).
+        fn broadcast() -> bool;
+        /// Sets whether datagrams may go to a broadcast address (`SO_BROADCAST`).
+        fn set_broadcast(value: bool) -> ();
+        /// Tells whether IPv4 multicasts come back to this host (`IP_MULTICAST_LOOP`).
+        fn multicast_loop_v4() -> bool;
+        /// Sets whether IPv4 multicasts come back to this host (`IP_MULTICAST_LOOP`).
+        fn set_multicast_loop_v4(value: bool) -> ();
+        /// Tells whether IPv6 multicasts come back to this host (`IPV6_MULTICAST_LOOP`).
+        fn multicast_loop_v6() -> bool;
+        /// Sets whether IPv6 multicasts come back to this host (`IPV6_MULTICAST_LOOP`).
+        fn set_multicast_loop_v6(value: bool) -> ();
+        /// Tells how many hops an IPv4 multicast may make (`IP_MULTICAST_TTL`).
+        fn multicast_ttl_v4() -> u32;
+        /// Sets how many hops an IPv4 multicast may make (`IP_MULTICAST_TTL`).
+        fn set_multicast_ttl_v4(value: u32) -> ();
+        /// Tells how many hops a packet may make (`IP_TTL`).
+        fn ttl() -> u32;
+        /// Sets how many hops a packet may make (`IP_TTL`).
+        fn set_ttl(value: u32) -> ();
+        /// Joins an IPv4 multicast group on the interface with that address.
+        fn join_multicast_v4(group: &Ipv4Addr, interface: &Ipv4Addr) -> ();
+        /// Leaves an IPv4 multicast group on the interface with that address.
+        fn leave_multicast_v4(group: &Ipv4Addr, interface: &Ipv4Addr) -> ();
+        /// Joins an IPv6 multicast group on the interface with that index.
+        fn join_multicast_v6(group: &Ipv6Addr, interface: u32) -> ();
+        /// Leaves an IPv6 multicast group on the interface with that index.
+        fn leave_multicast_v6(group: &Ipv6Addr, interface: u32) -> ();
+    }
+}
+
+bound_socket!(UdpSocket);
+socket_conversions!(UdpSocket, net::UdpSocket);
+
+impl fmt::Debug for UdpSocket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("UdpSocket")
+            .field("addr", &self.local_addr().ok())
+            .field("fd", &self.as_raw_fd())
+            .finish()
+    }
+}

@@ -1,0 +1,114 @@
+//! Datagrams over a Unix socket.
+
+use std::io;
+use std::net::Shutdown;
+use std::os::unix::net::{self, SocketAddr};
+use std::path::Path;
+
+use sapwood_runtime::reactor::Interest;
+use socket2::Socket;
+
+use crate::descriptor::Descriptor;
+use crate::socket::{StandIn, bound_socket, transfer_limits};
+use crate::sys;
+
+/// A datagram socket, like [`std::os::unix::net::UnixDatagram`], whose calls park the task.
+///
+/// Timeouts and deadlines work as for a [`TcpStream`](crate::TcpStream).
+pub struct UnixDatagram {
+    inner: Descriptor<Socket>,
+    stand_in: StandIn,
+}
+
+impl UnixDatagram {
+    /// A socket that receives at `path`, which must not exist.
+    pub fn bind<P: AsRef<Path>>(path: P) -> io::Result<UnixDatagram> {
+        UnixDatagram::bind_addr(&SocketAddr::from_pathname(path)?)
+    }
+
+    /// Like [`bind`](Self::bind), for an address that need not be a path.
+    #[inline(never)]
+    pub fn bind_addr(address: &SocketAddr) -> io::Result<UnixDatagram> {
+        net::UnixDatagram::bind_addr(address).map(UnixDatagram::from)
+    }
+
+    /// A socket with no address.
+    #[inline(never)]
+    pub fn unbound() -> io::Result<UnixDatagram> {
+        net::UnixDatagram::unbound().map(UnixDatagram::from)
+    }
+
+    /// Two unnamed sockets, each the other's peer.
+    #[inline(never)]
+    pub fn pair() -> io::Result<(UnixDatagram, UnixDatagram)> {
+        net::UnixDatagram::pair().map(|(near, far)| (near.into(), far.into()))
+    }
+
+    /// Makes the socket at `path` the peer, to which [`send`](Self::send) sends.
+    pub fn connect<P: AsRef<Path>>(&self, path: P) -> io::Result<()> {
+        self.connect_addr(&SocketAddr::from_pathname(path)?)
+    }
+
+    /// Like [`connect`](Self::connect), for an address that need not be a path.
+    pub fn connect_addr(&self, address: &SocketAddr) -> io::Result<()> {
+        self.inner
+            .with_std(|socket: &net::UnixDatagram| socket.connect_addr(address))
+    }
+
+    /// The peer's address.
+    pub fn peer_addr(&self) -> io::Result<SocketAddr> {
+        self.inner.with_std(net::UnixDatagram::peer_addr)
+    }
+
+    /// Waits for a datagram and returns its length. What does not fit in `buf` is dropped.
+    pub fn recv(&self, buf: &mut [u8]) -> io::Result<usize> {
+        self.recv_from(buf).map(|(length, _)| length)
+    }
+
+    /// Like [`recv`](Self::recv), and names the sender.
+    pub fn recv_from(&self, buf: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
+        self.inner.io(Interest::Read, |socket| {
+            let mut receive =
+                || sys::as_std(socket, |socket: &net::UnixDatagram| socket.recv_from(buf));
+            match receive() {
+                // Only a blocking call is told that reading has been shut down.
+                Err(error)
+                    if error.kind() == io::ErrorKind::WouldBlock
+                        && sys::reading_is_shut_down(socket) =>
+                {
+                    receive().or_else(|_| Ok((0, SocketAddr::from_pathname("")?)))
+                }
+                outcome => outcome,
+            }
+        })
+    }
+
+    /// Sends one datagram to the peer.
+    pub fn send(&self, buf: &[u8]) -> io::Result<usize> {
+        self.inner.io(Interest::Write, |socket| {
+            socket.send_with_flags(buf, sys::SEND_FLAGS)
+        })
+    }
+
+    /// Sends one datagram to the socket at `path`. On Linux it waits for room in a full queue.
+    pub fn send_to<P: AsRef<Path>>(&self, buf: &[u8], path: P) -> io::Result<usize> {
+        self.send_to_addr(buf, &SocketAddr::from_pathname(path)?)
+    }
+
+    /// Like [`send_to`](Self::send_to), for an address that need not be a path.
+    pub fn send_to_addr(&self, buf: &[u8], address: &SocketAddr) -> io::Result<usize> {
+        let address = sys::unix_address(address)?;
+        self.inner
+            .write_on_a_timer(|socket| socket.send_to_with_flags(buf, &address, sys::SEND_FLAGS))
+    }
+
+    /// Stops receiving, sending or both.
+    pub fn shutdown(&self, how: Shutdown) -> io::Result<()> {
+        self.inner.with(|socket| socket.shutdown(how))
+    }
+
+    transfer_limits!();
+}
+
+bound_socket!(UnixDatagram);
+super::unix_socket!(UnixDatagram, net::UnixDatagram);

@@ -1,0 +1,34 @@
+//! Unix domain sockets.
+
+mod datagram;
+mod listener;
+mod stream;
+
+pub use datagram::UnixDatagram;
+pub use listener::{UnixIncoming, UnixListener};
+pub use stream::UnixStream;
+
+/// Writes what every Unix socket has, for a type with a field `inner: Descriptor<Socket>` whose
+/// counterpart is `$std`.
+macro_rules! unix_socket {
+    ($type:ident, $std:ty) => {
+        impl $type {
+            /// The address of this socket.
+            pub fn local_addr(&self) -> std::io::Result<std::os::unix::net::SocketAddr> {
+                self.inner.with_std(<$std>::local_addr)
+            }
+        }
+
+        impl std::fmt::Debug for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($type))
+                    .field("local", &self.local_addr().ok())
+                    .field("fd", &std::os::fd::AsRawFd::as_raw_fd(self))
+                    .finish()
+            }
+        }
+
+        $crate::socket::socket_conversions!($type, $std);
+    };
+}
+use unix_socket;

@@ -1,0 +1,70 @@
+//! `std::os`, with Unix sockets, and extensions that fit Sapwood's files and commands.
+//!
+//! ```
+//! use sapwood::io::{self, Write};
+//! use sapwood::os::unix::net::UnixStream;
+//!
+//! let (mut near, far) = UnixStream::pair()?;
+//! sapwood::thread::spawn(move || near.write_all(b"hello"));
+//! assert_eq!(io::read_to_string(far)?, "hello");
+//! # Ok::<(), io::Error>(())
+//! ```
+
+pub use std::os::{fd, raw};
+
+pub use crate::sys::os::*;
+
+/// `std::os::unix`. There is no `thread` module, since a task has no `pthread_t`.
+pub mod unix {
+    pub use std::os::unix::{ffi, io};
+
+    /// `std::os::unix::net`: sockets that are named by a path, and that park the task.
+    pub mod net {
+        pub use std::os::unix::net::SocketAddr;
+
+        pub use sapwood_netio::{UnixDatagram, UnixIncoming as Incoming, UnixListener, UnixStream};
+    }
+
+    /// `std::os::unix::process`.
+    pub mod process {
+        pub use std::os::unix::process::{ExitStatusExt, parent_id};
+
+        pub use crate::process::unix::CommandExt;
+    }
+
+    /// `std::os::unix::fs`. The functions run as those of [`fs`](crate::fs) do.
+    pub mod fs {
+        use std::os::fd::AsFd;
+
+        pub use std::os::unix::fs::{
+            DirBuilderExt, DirEntryExt, FileExt, FileTypeExt, MetadataExt, OpenOptionsExt,
+            PermissionsExt,
+        };
+
+        crate::fs::offloaded! { std::os::unix::fs:
+            /// Changes a file's owner or group.
+            fn chown(path: P; uid: Option<u32>, gid: Option<u32>) -> ();
+            /// Changes the process's root directory.
+            fn chroot(path: P) -> ();
+            /// Changes an owner or group without following a final symbolic link.
+            fn lchown(path: P; uid: Option<u32>, gid: Option<u32>) -> ();
+            /// Makes `link` a symbolic link to `original`.
+            fn symlink(original: P, link: Q) -> ();
+        }
+
+        /// Changes an open file's owner or group.
+        ///
+        /// See [`std::os::unix::fs::fchown`].
+        pub fn fchown<F: AsFd>(fd: F, uid: Option<u32>, gid: Option<u32>) -> std::io::Result<()> {
+            let fd = fd.as_fd().try_clone_to_owned()?;
+            crate::fs::offload(move || std::os::unix::fs::fchown(fd, uid, gid))
+        }
+    }
+
+    /// The extension traits, for a glob import.
+    pub mod prelude {
+        pub use std::os::unix::prelude::*;
+
+        pub use super::process::CommandExt;
+    }
+}

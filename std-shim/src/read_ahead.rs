@@ -1,0 +1,169 @@
+//! Reads made on a pool's thread, in such a way that giving up on one loses nothing.
+//!
+//! The thread reads into a buffer of its own. If the caller gives up, the job is kept, and what it
+//! brings goes to the next reader.
+
+use std::io::{self, ErrorKind};
+
+use sapwood_runtime::{BlockingJob, Deadline, cancel};
+
+use crate::sync::{Mutex, MutexGuard, PoisonError};
+
+/// The most that one job carries, which bounds the memory that copying costs.
+pub(crate) const MAX_CHUNK: usize = 2 << 20;
+/// How much to ask for when the caller has not said.
+const MIN_CHUNK: usize = 16 << 10;
+
+pub(crate) type ReadJob = BlockingJob<io::Result<Vec<u8>>>;
+
+/// Where the bytes come from.
+pub(crate) trait Source {
+    /// Starts one read, for a caller who has room for `wanted` bytes.
+    fn start(&self, wanted: usize) -> io::Result<ReadJob>;
+}
+
+/// Makes one read of up to `wanted` bytes into a new buffer.
+pub(crate) fn read_chunk(
+    wanted: usize,
+    mut read: impl FnMut(&mut [u8]) -> io::Result<usize>,
+) -> io::Result<Vec<u8>> {
+    let mut chunk = vec![0; wanted.min(MAX_CHUNK)];
+    loop {
+        match read(&mut chunk) {
+            Ok(length) => {
+                chunk.truncate(length);
+                return Ok(chunk);
+            }
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+/// Takes a lock at the start of an I/O call, obeying the enclosing deadline and cancellation.
+pub(crate) fn enter<T>(mutex: &Mutex<T>) -> io::Result<MutexGuard<'_, T>> {
+    cancel::check()?;
+    Ok(mutex
+        .lock_within(Deadline::NEVER)?
+        .unwrap_or_else(PoisonError::into_inner))
+}
+
+/// Bytes that have left their source but reached no caller yet.
+pub(crate) struct ReadAhead {
+    bytes: Vec<u8>,
+    /// How many of `bytes` have been handed out.
+    taken: usize,
+    /// A read that had started when its caller gave up.
+    pending: Option<ReadJob>,
+}
+
+impl ReadAhead {
+    pub(crate) const fn new() -> Self {
+        Self {
+            bytes: Vec::new(),
+            taken: 0,
+            pending: None,
+        }
+    }
+
+    pub(crate) fn buffered(&self) -> &[u8] {
+        &self.bytes[self.taken..]
+    }
+
+    pub(crate) fn consume(&mut self, length: usize) {
+        self.taken += length.min(self.buffered().len());
+        if self.buffered().is_empty() {
+            (self.bytes, self.taken) = (Vec::new(), 0);
+        }
+    }
+
+    /// Waits for the pending read, if there is one, and returns how much it added.
+    pub(crate) fn settle(&mut self) -> io::Result<usize> {
+        let Some(mut job) = self.pending.take() else {
+            return Ok(0);
+        };
+        if let Err(error) = job.wait_within(Deadline::NEVER) {
+            self.pending = job.withdraw().err();
+            return Err(error.into());
+        }
+        let chunk = job.join()?;
+        let length = chunk.len();
+        if self.bytes.is_empty() {
+            self.bytes = chunk;
+        } else {
+            self.bytes.drain(..std::mem::take(&mut self.taken));
+            self.bytes.try_reserve(length)?;
+            self.bytes.extend(chunk);
+        }
+        Ok(length)
+    }
+
+    /// Adds to the buffer. Returns false at the end of the input.
+    fn grow(&mut self, source: &impl Source, wanted: usize) -> io::Result<bool> {
+        cancel::check()?;
+        if self.pending.is_none() {
+            self.pending = Some(source.start(wanted)?);
+        }
+        Ok(self.settle()? > 0)
+    }
+
+    /// Buffers at least `length` bytes, or all that there are, and returns the buffer.
+    pub(crate) fn fill(&mut self, source: &impl Source, length: usize) -> io::Result<&[u8]> {
+        while self.buffered().len() < length {
+            let held = self.buffered().len();
+            if !self.grow(source, (length - held).min(held.max(MIN_CHUNK)))? {
+                break;
+            }
+        }
+        Ok(self.buffered())
+    }
+
+    /// Buffers and returns everything up to and including `delimiter`, or else up to the end.
+    pub(crate) fn fill_until(&mut self, source: &impl Source, delimiter: u8) -> io::Result<&[u8]> {
+        let mut searched = 0;
+        loop {
+            if let Some(index) = self.buffered()[searched..]
+                .iter()
+                .position(|&byte| byte == delimiter)
+            {
+                return Ok(&self.buffered()[..=searched + index]);
+            }
+            searched = self.buffered().len();
+            if !self.grow(source, MIN_CHUNK)? {
+                return Ok(self.buffered());
+            }
+        }
+    }
+
+    pub(crate) fn read(
+        &mut self,
+        source: &impl Source,
+        buffers: &mut [io::IoSliceMut<'_>],
+    ) -> io::Result<usize> {
+        let wanted = buffers.iter().map(|buffer| buffer.len()).sum();
+        if wanted > 0 && self.buffered().is_empty() {
+            self.grow(source, wanted)?;
+        }
+        let length = io::Read::read_vectored(&mut self.buffered(), buffers)?;
+        self.consume(length);
+        Ok(length)
+    }
+
+    /// Appends the first `length` buffered bytes to `text`. They are consumed even if they are not
+    /// UTF-8, as with `std`, so that a reader of lines can go on to the next.
+    pub(crate) fn take_text(&mut self, length: usize, text: &mut String) -> io::Result<usize> {
+        let result = io::Read::read_to_string(&mut &self.buffered()[..length], text);
+        self.consume(length);
+        result
+    }
+
+    /// Hands out nothing before the end, since an error could otherwise split a character.
+    pub(crate) fn read_to_string(
+        &mut self,
+        source: &impl Source,
+        text: &mut String,
+    ) -> io::Result<usize> {
+        let length = self.fill(source, usize::MAX)?.len();
+        self.take_text(length, text)
+    }
+}
