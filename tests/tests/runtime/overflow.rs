@@ -1,0 +1,83 @@
+//! Stack overflows are reported, and other faults are left to whoever handled them before.
+
+#![allow(unsafe_code)]
+
+use crate::{assert_mentions, parked, stderr, use_stack};
+use sapwood::thread;
+use sapwood_runtime::fault::{self, Site};
+use sapwood_tests::{Config, each_config, isolated};
+use std::os::unix::process::ExitStatusExt;
+use std::process::Output;
+
+fn forbid_core_dumps() {
+    let none = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: the pointer is to a live value.
+    assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_CORE, &none) }, 0);
+}
+
+fn overflow(config: Config) {
+    forbid_core_dumps();
+    config.run(|| {
+        // With neighbours below it, only the guard stops the task.
+        let _neighbours = parked(20, || ());
+        let builder = thread::Builder::new().name("bottomless".to_owned());
+        builder
+            .spawn(|| use_stack(usize::MAX))
+            .unwrap()
+            .join()
+            .unwrap();
+    });
+}
+
+fn assert_reported(child: Option<Output>) {
+    let child = child.expect("the overflow ends the process");
+    assert_eq!(child.status.signal(), Some(libc::SIGABRT), "{child:?}");
+    let parts = [
+        "stack overflow",
+        "bottomless",
+        "1024 KiB",
+        "SAPWOOD_GREEN_STACK_KB",
+        file!(),
+    ];
+    assert_mentions(&stderr(&child), &parts);
+}
+
+each_config! {
+    fn unbounded_recursion_aborts_with_a_report(config) {
+        assert_reported(isolated(|| overflow(config)));
+    }
+
+    fn stacks_are_guarded_without_guard_markers_too(config) {
+        assert_reported(isolated(|| {
+            let _fault = fault::arm(Site::GuardMarkers, libc::EINVAL, 1, 0);
+            overflow(config);
+        }));
+    }
+
+    fn another_fault_reaches_the_previous_handler(config) {
+        extern "C" fn exit_with_42(_: i32) {
+            // SAFETY: `_exit` may be called in a signal handler.
+            unsafe { libc::_exit(42) }
+        }
+        let child = isolated(|| {
+            for signal in [libc::SIGSEGV, libc::SIGBUS] {
+                // SAFETY: the handler only exits.
+                unsafe { libc::signal(signal, exit_with_42 as *const () as libc::sighandler_t) };
+            }
+            config.run(|| {
+                let flags = libc::MAP_PRIVATE | libc::MAP_ANON;
+                // SAFETY: the page is a new one, and the write to it traps.
+                unsafe {
+                    let page = libc::mmap(std::ptr::null_mut(), 1, libc::PROT_NONE, flags, -1, 0);
+                    page.cast::<u8>().write_volatile(1);
+                }
+            });
+        });
+        let child = child.expect("the fault ends the process");
+        assert_eq!(child.status.code(), Some(42), "{child:?}");
+        assert!(!stderr(&child).contains("overflow"), "{child:?}");
+    }
+}

@@ -1,0 +1,130 @@
+//! Stack sizes, running out of stacks and threads, and giving memory back.
+
+use crate::{assert_mentions, is_green, parked, release, use_stack};
+use sapwood::{Backend, Handle, Runtime, thread};
+use sapwood_runtime::fault::{self, Site};
+use sapwood_tests::{Config, assert_passed, each_config, isolated, scenario, until};
+use std::io::ErrorKind;
+
+scenario! {
+    fn a_task_gets_the_stack_size_of_its_runtime() {
+        thread::spawn(|| use_stack(900 << 10)).join().unwrap();
+    }
+
+    fn a_task_gets_the_stack_size_that_it_asks_for() {
+        for (size, used) in [(8 << 20, 7 << 20), (100_001, 80_000), (0, 1024)] {
+            let builder = thread::Builder::new().stack_size(size);
+            builder.spawn(move || use_stack(used)).unwrap().join().unwrap();
+        }
+    }
+
+    fn an_absurd_stack_size_is_refused() {
+        let error = thread::Builder::new().stack_size(usize::MAX).spawn(|| ()).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidInput);
+        assert_mentions(&error.to_string(), &["stack size", "1 GiB"]);
+    }
+}
+
+each_config! {
+    fn running_out_of_stacks_names_the_limit_and_spares_running_tasks(config) {
+        fn test() {
+            let running = parked(5, || 1);
+            // No stack of this size is pooled.
+            let spawn = || thread::Builder::new().stack_size(3 << 20).spawn(|| 2);
+            let fault = fault::arm(Site::MapStack, libc::ENOMEM, 1, 0);
+            if is_green() {
+                let panic = spawn().unwrap().join().unwrap_err();
+                assert_mentions(panic.downcast_ref::<String>().unwrap(), &["vm.max_map_count"]);
+            }
+            let error = spawn().unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+            assert_mentions(&error.to_string(), &["3072 KiB", "vm.max_map_count", "ulimit -v"]);
+            assert_eq!(release(running), [1; 5]);
+
+            drop(fault);
+            assert_eq!(spawn().unwrap().join().unwrap(), 2);
+            assert_eq!(Handle::current().stats().live_tasks, 1);
+        }
+        assert_passed(isolated(|| config.run(test)));
+    }
+}
+
+#[test]
+fn a_thread_that_cannot_start_is_an_error_from_spawn() {
+    assert_passed(isolated(|| {
+        Config::Threads.run(|| {
+            let fault = fault::arm(Site::ThreadSpawn, libc::EAGAIN, 1, 0);
+            let error = thread::Builder::new().spawn(|| ()).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::WouldBlock);
+            assert_eq!(Handle::current().stats().live_tasks, 1);
+            drop(fault);
+            assert_eq!(thread::spawn(|| 1).join().unwrap(), 1);
+        });
+    }));
+}
+
+#[test]
+fn a_worker_that_cannot_start_is_an_error_from_build() {
+    assert_passed(isolated(|| {
+        let build = || {
+            Runtime::builder()
+                .backend(Backend::Green)
+                .workers(8)
+                .build()
+        };
+        for seed in 0..10 {
+            let fault = fault::arm(Site::ThreadSpawn, libc::EAGAIN, 4, seed * 100);
+            let failed = build().is_err();
+            assert_eq!(failed, fault.hits() > 0);
+        }
+        assert_eq!(build().unwrap().run(|| 1), 1);
+    }));
+}
+
+/// How many of the pages that hold `addresses` are in memory.
+#[allow(unsafe_code)]
+fn resident(addresses: &[usize]) -> usize {
+    // SAFETY: no preconditions.
+    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let is_resident = |address: &&usize| {
+        let mut state = 0;
+        // SAFETY: the answer for one page is one byte. An unmapped page is an error.
+        let mapped = unsafe { libc::mincore((*address / page * page) as _, page, &mut state) } == 0;
+        mapped && state & 1 == 1
+    };
+    addresses.iter().filter(is_resident).count()
+}
+
+#[test]
+fn the_stacks_of_finished_tasks_are_released() {
+    fn stack_address() -> usize {
+        let local = 0_u8;
+        std::hint::black_box(&raw const local).addr()
+    }
+    assert_passed(isolated(|| {
+        let crowds = [Config::SeveralWorkers, Config::Migrating, Config::Threads].map(|config| {
+            let runtime = config.runtime();
+            let stacks = runtime.run(|| release(parked(600, stack_address)));
+            assert!(runtime.handle().stats().pooled_stacks >= 500);
+            (runtime, stacks)
+        });
+        for (runtime, stacks) in crowds {
+            until(|| resident(&stacks) < 200);
+            until(|| runtime.handle().stats().pooled_stacks < 500);
+        }
+    }));
+}
+
+scenario! {
+    fn detached_tasks_leave_nothing_behind() {
+        let token = std::sync::Arc::new(());
+        for _ in 0..if is_green() { 20_000 } else { 200 } {
+            let token = token.clone();
+            thread::spawn(move || token);
+        }
+        until(|| std::sync::Arc::strong_count(&token) == 1);
+        until(|| Handle::current().stats().live_tasks == 1);
+        let pooled = Handle::current().stats().pooled_stacks;
+        assert!(pooled < 1000, "{pooled} stacks for tasks that never parked");
+    }
+}
