@@ -71,7 +71,7 @@ fn park_and_wake(count: usize) -> Result {
         task.join().map_err(|_| "a task could not start")?;
     }
     let (parked, waking) = (WAITING.load(SeqCst), start.elapsed());
-    println!("tasks: parked {parked} in {parking:.0?}, woke and joined them in {waking:.0?}");
+    println!("tasks: parked {parked} in {parking:.1?}, woke and joined them in {waking:.1?}");
     Ok(())
 }
 
@@ -96,7 +96,7 @@ fn echo(clients: usize) -> Result {
         bytes += call.join().map_err(|_| "a client panicked")??;
     }
     let elapsed = start.elapsed();
-    println!("echo: served {clients} connections on {address}, {bytes} bytes, in {elapsed:.0?}");
+    println!("echo: served {clients} connections on {address}, {bytes} bytes, in {elapsed:.1?}");
     Ok(())
 }
 
