@@ -1,0 +1,98 @@
+use crate::stacks::descend;
+use crate::{Count, LONG, SHORT, end, named, sleep_until_cancelled};
+use sapwood::thread::{self, JoinHandle};
+use sapwood::vm::{Dump, DumpGroup, TaskState};
+use sapwood::{Deadline, Handle};
+use sapwood_tests::{Config, scenario, until_parked, watch};
+use std::hint::black_box;
+
+#[inline(never)]
+fn await_orders() {
+    sleep_until_cancelled();
+    black_box(());
+}
+
+fn parked(handle: &Handle, name: &str, body: fn()) -> JoinHandle<()> {
+    let task = named(name).spawn_on(handle, body).unwrap();
+    until_parked(task.thread());
+    task
+}
+
+fn group_of<'a>(dump: &'a Dump, task: &JoinHandle<()>) -> &'a DumpGroup {
+    let has_task = |group: &&DumpGroup| {
+        group
+            .tasks()
+            .iter()
+            .any(|info| info.id() == task.thread().id())
+    };
+    dump.groups().iter().find(has_task).unwrap()
+}
+
+scenario! {
+    fn alike_stacks_are_grouped_and_no_wait_ends() {
+        let handle = Handle::current();
+        let clerks = [(); 3].map(|()| parked(&handle, "clerk", await_orders));
+        let timed = parked(&handle, "two\nlines", || assert!(thread::try_sleep(LONG * 100).is_err()));
+        let dump = handle.dump(LONG);
+
+        let group = group_of(&dump, &clerks[0]);
+        assert_eq!(group.tasks().len(), 3, "{dump}");
+        assert!(group.backtrace().unwrap().contains("await_orders"), "{dump}");
+        let info = &group_of(&dump, &timed).tasks()[0];
+        assert_eq!((info.state(), info.spawn_site().file()), (TaskState::Parked, file!()));
+        assert!(info.waiting_on().unwrap().contains("sleep") && info.waited().is_some(), "{info}");
+        assert!(info.deadline() > Deadline::after(LONG) && info.deadline() < Deadline::NEVER);
+        assert!(dump.to_string().contains(r#""two\nlines""#), "{dump}");
+        assert_eq!(dump.tasks().count(), 5);
+
+        for task in clerks.into_iter().chain([timed]) {
+            until_parked(task.thread());
+            end(task);
+        }
+    }
+
+    fn a_stopped_world_is_listed_without_traces() {
+        let handle = Handle::current();
+        let clerk = parked(&handle, "clerk", await_orders);
+        let dump = handle.stop_the_world(LONG, |_| handle.dump(Deadline::NEVER)).unwrap();
+        assert_eq!(group_of(&dump, &clerk).backtrace(), None);
+        end(clerk);
+    }
+
+    fn a_nearly_full_stack_is_not_overflowed() {
+        let handle = Handle::current();
+        let gives_a_trace = |reserve| {
+            let deep = named("deep").stack_size(32 << 10).spawn(move || _ = descend(reserve, &await_orders)).unwrap();
+            until_parked(deep.thread());
+            let traced = group_of(&handle.dump(LONG), &deep).backtrace().is_some();
+            end(deep);
+            traced
+        };
+        // Down to the first depth at which the task declines, so the tightest switch is tried too.
+        let declined = (3 << 10..=8 << 10).rev().step_by(256).position(|reserve| !gives_a_trace(reserve));
+        assert!(declined.unwrap() > 0);
+    }
+}
+
+#[test]
+fn a_task_behind_a_stuck_worker_is_listed_without_a_trace() {
+    watch(|| {
+        let (runtime, phase) = (Config::OneWorker.runtime(), Count::default());
+        let (handle, own) = (runtime.handle(), phase.clone());
+        let clerk = parked(handle, "clerk", await_orders);
+        let hog = handle.spawn(move || {
+            own.bump();
+            own.hold_until(2);
+        });
+        phase.hold_until(1);
+        let dump = handle.dump(SHORT);
+        phase.bump();
+        assert_eq!(group_of(&dump, &hog).backtrace(), None);
+        assert!(
+            group_of(&dump, &clerk).backtrace().is_none()
+                || handle.backend() == sapwood::Backend::Threads
+        );
+        end(clerk);
+        end(hog);
+    });
+}

@@ -1,0 +1,93 @@
+#![allow(unsafe_code)]
+
+use crate::{Count, LONG, SHORT, end, interpreter, named};
+use sapwood::{Backend, Handle, vm};
+use sapwood_tests::{Config, scenario, until, watch};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+fn flag_is_raised() -> bool {
+    // SAFETY: the address is fetched and read with no switch between.
+    unsafe { AtomicU32::from_ptr(vm::safepoint_flag().cast_mut()) }.load(Relaxed) != 0
+}
+
+scenario! {
+    fn endless_loops_share_the_workers() {
+        let counts: [Count; 6] = Default::default();
+        let tasks = counts.each_ref().map(interpreter);
+        until(|| counts.iter().all(|steps| steps.get() > 0));
+        tasks.into_iter().for_each(end);
+        let handle = Handle::current();
+        assert!(handle.backend() == Backend::Threads || handle.stats().preemptions > 0);
+    }
+
+    fn code_that_tests_the_flag_inline_can_be_stopped() {
+        let handle = Handle::current();
+        let collector = std::thread::spawn(move || handle.stop_the_world(LONG, |_| ()));
+        while !collector.is_finished() {
+            if flag_is_raised() {
+                vm::safepoint();
+            }
+        }
+        collector.join().unwrap().unwrap();
+    }
+}
+
+#[test]
+fn a_section_puts_preemption_off_until_it_ends() {
+    watch(|| {
+        Config::OneWorker.run(|| {
+            if Handle::current().backend() == Backend::Threads {
+                return;
+            }
+            let steps = Count::default();
+            let other = vm::without_preemption(|| {
+                let other = interpreter(&steps);
+                while !flag_is_raised() {
+                    std::thread::sleep(SHORT / 20);
+                }
+                vm::without_preemption(vm::safepoint);
+                vm::safepoint();
+                assert_eq!(steps.get(), 0);
+                other
+            });
+            while steps.get() == 0 {
+                vm::safepoint();
+            }
+            end(other);
+        });
+    });
+}
+
+#[test]
+fn a_thread_of_no_runtime_is_never_asked_to_give_way() {
+    vm::safepoint();
+    assert!(!flag_is_raised());
+}
+
+#[test]
+fn a_worker_stuck_on_a_std_mutex_is_reported_by_task() {
+    static LOCK: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    watch(|| {
+        let (report, reports) = std::sync::mpsc::channel();
+        let on_stall = move |task: &vm::TaskInfo| drop(report.send(task.clone()));
+        let runtime = Config::OneWorker
+            .builder()
+            .on_stall(SHORT, on_stall)
+            .build()
+            .unwrap();
+        if runtime.handle().backend() == Backend::Threads {
+            return;
+        }
+        let held = LOCK.lock().unwrap();
+        let stuck = named("stuck")
+            .spawn_on(runtime.handle(), || drop(LOCK.lock()))
+            .unwrap();
+        let task = reports.recv().unwrap();
+        assert_eq!(
+            (task.id(), task.name()),
+            (stuck.thread().id(), Some("stuck"))
+        );
+        drop(held);
+        stuck.join().unwrap();
+    });
+}
