@@ -205,9 +205,13 @@ impl Wakers {
     }
 
     pub(crate) fn wake(self) {
+        self.for_each(Waker::wake);
+    }
+
+    pub(crate) fn for_each(self, wake: impl Fn(Waker)) {
         if let Some(first) = self.first {
-            first.wake();
-            self.rest.into_iter().for_each(Waker::wake);
+            wake(first);
+            self.rest.into_iter().for_each(wake);
         }
     }
 }

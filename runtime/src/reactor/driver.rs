@@ -3,7 +3,6 @@
 use super::table;
 use super::timer::Timers;
 use crate::Deadline;
-use crate::defer::contain_panic;
 use crate::fault::{self, Site};
 use crate::process_local::{Birth, ProcessLocal};
 use crate::sys::{Events, Poller};
@@ -115,8 +114,7 @@ impl Driver {
 
     #[inline]
     pub(crate) fn fire_timers(&self, now: Deadline) {
-        // A waker can be anybody's code.
-        contain_panic(|| self.timers.fire(now));
+        self.timers.fire(now);
     }
 
     pub(crate) fn turn(&self) -> Turn<'_> {
@@ -142,7 +140,7 @@ impl Turn<'_> {
         let waited = fault::inject(Site::Poll).and_then(|()| {
             self.0.poller.wait(&mut self.1, timeout, |event| {
                 if let Some(watch) = table::find(event.key) {
-                    contain_panic(|| watch.event(event.readable, event.writable, event.only_data));
+                    watch.event(event.readable, event.writable, event.only_data);
                 }
             })
         });

@@ -27,6 +27,11 @@ pub use ready::{Ready, ready, wait_ready};
 pub use source::{Source, closed_error};
 pub(crate) use timer::Timer;
 
+/// A waker can be anybody's code, and its panic must not strand the waiters behind it.
+fn wake_contained(waker: std::task::Waker) {
+    crate::defer::contain_panic(|| waker.wake());
+}
+
 /// Charges the calling task for one system call that did not wait, and yields when its turn is
 /// used up. Call it before each operation on a [`Source`], or an always-ready one starves the rest.
 #[inline]

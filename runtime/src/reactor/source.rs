@@ -89,7 +89,7 @@ impl Watch {
         self.word.event(readable, writable, only_data);
         let wakers = waiters.pop([readable, writable]);
         drop(waiters);
-        wakers.wake();
+        wakers.for_each(super::wake_contained);
     }
 
     /// Sends the waiters of a retired driver to look for another.
@@ -114,7 +114,7 @@ impl Watch {
         }
         let wakers = waiters.pop([true, true]);
         drop(waiters);
-        wakers.wake();
+        wakers.for_each(super::wake_contained);
         first
     }
 }

@@ -67,7 +67,7 @@ impl Timers {
                 due.push(entry.remove());
             }
         });
-        due.wake();
+        due.for_each(super::wake_contained);
     }
 }
 
