@@ -91,6 +91,9 @@ impl Task {
         if let Some(runtime) = self.runtime() {
             runtime.count(Counter::Parks);
         }
+        if self.holds_thread.is_raised() {
+            self.state.set(Mark::NestedWait);
+        }
         self.stand_aside(|| {
             let (lock, bell) = &self.bed;
             let held = lock.lock().unwrap_or_else(PoisonError::into_inner);

@@ -37,6 +37,8 @@ pub(crate) enum Mark {
     Done = 1 << 7,
     /// The join handle is gone. Never cleared.
     Released = 1 << 8,
+    /// The task has waited while it held its thread, and so may have swallowed a wake.
+    NestedWait = 1 << 9,
 }
 
 /// The word at one moment.

@@ -2,6 +2,7 @@
 
 use crate::task::Task;
 use crate::task::current::with_task;
+use crate::task::state::Mark;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -63,6 +64,11 @@ impl Task {
         if let Err(_payload) = catch_unwind(AssertUnwindSafe(call)) {
             eprintln!("sapwood: a VM hook panicked in {}; aborting", self.label());
             std::process::abort();
+        }
+        // The hook may have run between a wait's test and its park: make that wait test again. The
+        // task is running, so there is no duty.
+        if self.state.take(Mark::NestedWait) && matches!(hook, Hook::Suspend) {
+            self.state.notify(None);
         }
     }
 }
