@@ -23,7 +23,7 @@ use super::claim::Claim;
 use super::error::{RecvWithinError, SendWithinError};
 use crate::prim::Mutex;
 use crate::wait::{self, Wait};
-use crate::wait_queue::{Ticket, WaitQueue};
+use crate::wait_queue::{Ticket, WaitQueue, Wakers};
 use crate::{WaitError, fault};
 
 /// The most that a bounded channel allocates when it is made.
@@ -288,7 +288,7 @@ impl<T> Exchange<T> {
     pub(super) fn close(&self) -> bool {
         let mut state = self.state.lock();
         let was_open = !mem::replace(&mut state.closed, true);
-        let mut waiters = Vec::new();
+        let mut waiters = Wakers::default();
         for side in [Side::Send, Side::Recv] {
             while let Some((waker, _)) = state.queue(side).pop_where(Entry::claim) {
                 waiters.push(waker);
@@ -296,7 +296,7 @@ impl<T> Exchange<T> {
         }
         drop(state);
         fault::edge();
-        waiters.into_iter().for_each(Waker::wake);
+        waiters.wake();
         was_open
     }
 

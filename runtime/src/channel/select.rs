@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use super::claim::Claim;
 use crate::wait::{self, Wait};
-use crate::{Deadline, WaitError, cancel, fault};
+use crate::{Deadline, WaitError, fault};
 
 /// An operation that [`select`] can wait for: a [`RecvCase`](super::RecvCase), a
 /// [`SendCase`](super::SendCase) or a [`FutureCase`](super::FutureCase).
@@ -73,8 +73,7 @@ pub(super) trait Operation {
 /// If `limit` or the enclosing deadline passes, or the task is cancelled. No case has then been
 /// completed. With no cases, that is the only way out.
 pub fn select(cases: &mut [&mut dyn Case], limit: impl Into<Deadline>) -> Result<usize, WaitError> {
-    let limit = limit.into();
-    let wait = Wait::fallible("select", limit);
+    let wait = Wait::fallible("select", limit.into());
     let mut claim = None;
     loop {
         wait.begin()?;
@@ -82,10 +81,7 @@ pub fn select(cases: &mut [&mut dyn Case], limit: impl Into<Deadline>) -> Result
             return Ok(index);
         }
         // A future that keeps waking itself never lets the wait below get as far as the clock.
-        cancel::check()?;
-        if limit.has_passed() {
-            return Err(WaitError::TimedOut);
-        }
+        wait.check_deadline()?;
         let claim = claim.get_or_insert_with(|| Arc::new(Claim::new(wait::waker())));
         if let Some(index) = park_on(cases, claim, wait)? {
             return Ok(index);
