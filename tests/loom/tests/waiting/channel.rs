@@ -1,0 +1,83 @@
+//! A send against a timeout, and two sends against one select.
+
+#[path = "../../../../runtime/src/channel/claim.rs"]
+mod claim;
+#[path = "../../../../runtime/src/channel/error.rs"]
+mod error;
+#[path = "../../../../runtime/src/channel/exchange.rs"]
+mod exchange;
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use loom::thread::spawn;
+
+use crate::wait::{self, Wait};
+use crate::{Deadline, model};
+use claim::Claim;
+use exchange::{Exchange, Side};
+
+const FOR_EVER: Wait = Wait(Deadline::NEVER);
+
+fn rendezvous() -> Rc<Exchange<u8>> {
+    let channel = Rc::new(Exchange::new(Some(0)));
+    assert!(!channel.is_closed());
+    channel
+}
+
+/// The steps of a `select` that receives from any of `channels`.
+#[allow(
+    clippy::arc_with_non_send_sync,
+    reason = "loom's threads share one OS thread"
+)]
+fn receive_from_any(channels: &[Rc<Exchange<u8>>]) {
+    while !channels.iter().any(|channel| channel.try_recv().is_ok()) {
+        let claim = Arc::new(Claim::new(wait::waker()));
+        claim.reopen();
+        let tickets: Vec<_> = (0..channels.len())
+            .map_while(|case| channels[case].enlist(Side::Recv, &mut None, &claim, case))
+            .collect();
+        if tickets.len() == channels.len() {
+            FOR_EVER.until(|| !claim.is_open()).unwrap();
+        }
+        let chosen = claim.revoke();
+        for (case, ticket) in tickets.into_iter().enumerate() {
+            let value = channels[case].withdraw(Side::Recv, ticket);
+            assert_eq!(value.is_some(), chosen == Some(case));
+        }
+        if chosen.is_some() {
+            return;
+        }
+    }
+}
+
+#[test]
+fn one_receiver_gets_the_value_when_the_other_times_out() {
+    model(|| {
+        let channel = rendezvous();
+        let receivers = [Deadline::PAST, Deadline::NEVER].map(|limit| {
+            let channel = channel.clone();
+            spawn(move || channel.recv(Wait(limit)))
+        });
+        channel.send(7, FOR_EVER).unwrap();
+        channel.close();
+        let received = receivers
+            .into_iter()
+            .flat_map(|receiver| receiver.join().unwrap());
+        assert_eq!(received.collect::<Vec<_>>(), [7]);
+    });
+}
+
+#[test]
+fn a_select_takes_one_value_and_the_other_is_handed_back() {
+    model(|| {
+        let channels = [rendezvous(), rendezvous()];
+        let senders = channels
+            .clone()
+            .map(|channel| spawn(move || channel.send(1, FOR_EVER)));
+        receive_from_any(&channels);
+        channels.iter().for_each(|channel| assert!(channel.close()));
+        let [first, second] = senders.map(|sender| sender.join().unwrap().is_ok());
+        assert_ne!(first, second);
+    });
+}

@@ -1,0 +1,35 @@
+//! loom's primitives behind `const` constructors.
+//!
+//! Each is made at its first use, which a model must get over with before it starts a thread.
+
+use std::cell::{Cell, OnceCell};
+use std::ops::Deref;
+
+pub(crate) use loom::sync::atomic::Ordering;
+use loom::sync::{MutexGuard, atomic};
+
+pub(crate) type AtomicU32 = Lazy<u32, atomic::AtomicU32>;
+pub(crate) type AtomicUsize = Lazy<usize, atomic::AtomicUsize>;
+pub(crate) type Mutex<T> = Lazy<T, loom::sync::Mutex<T>>;
+
+pub(crate) struct Lazy<T, Made>(Cell<Option<T>>, OnceCell<Made>);
+
+impl<T, Made> Lazy<T, Made> {
+    pub(crate) const fn new(value: T) -> Self {
+        Self(Cell::new(Some(value)), OnceCell::new())
+    }
+}
+
+impl<T, Made: From<T>> Deref for Lazy<T, Made> {
+    type Target = Made;
+
+    fn deref(&self) -> &Made {
+        self.1.get_or_init(|| self.0.take().unwrap().into())
+    }
+}
+
+impl<T> Mutex<T> {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+        self.deref().lock().unwrap()
+    }
+}
