@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use sapwood::net::{TcpListener, TcpStream};
 use sapwood::thread::{self, JoinHandle};
-use sapwood_tests::until_parked;
+use sapwood_tests::{tcp_pair as pair, until_parked};
 
 const SHORT: Duration = Duration::from_millis(30);
 /// Longer than any test may run.
@@ -22,14 +22,6 @@ fn listen() -> (TcpListener, SocketAddr) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     (listener, address)
-}
-
-fn pair() -> (TcpStream, TcpStream) {
-    let (listener, address) = listen();
-    (
-        TcpStream::connect(address).unwrap(),
-        listener.accept().unwrap().0,
-    )
 }
 
 /// An address where a connect hangs, because its listener's backlog is full.
