@@ -140,3 +140,22 @@ scenario! {
         assert_cancelled(listing.last().unwrap());
     }
 }
+
+scenario! {
+    fn a_read_that_gives_up_leaves_the_position() {
+        let mut file = tempfile::tempfile().map(File::from).unwrap();
+        file.set_len(2 << 20).unwrap();
+        let mut buffer = vec![0; 2 << 20];
+        // The limits sweep the time that a read takes, so that some fall while it runs.
+        for micros in (0..2000).step_by(20) {
+            file.rewind().unwrap();
+            let limit = std::time::Duration::from_micros(micros);
+            let read = sapwood::deadline::within(limit, || file.read(&mut buffer));
+            let length = read.unwrap_or_else(|error| {
+                assert_eq!(error.kind(), ErrorKind::TimedOut);
+                0
+            });
+            assert_eq!(file.stream_position().unwrap(), length as u64);
+        }
+    }
+}
