@@ -118,7 +118,7 @@ impl Wait {
     }
 
     /// Parks the caller until `done` holds. `done` is tested first, and again after every wake.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn until(self, mut done: impl FnMut() -> bool) -> Result<(), WaitError> {
         with_task(|task| {
             let mut first = true;
@@ -129,6 +129,7 @@ impl Wait {
         })
     }
 
+    #[inline(always)]
     fn park(&self, task: &Arc<Task>, first: bool) -> Result<(), WaitError> {
         self.check_cancelled(task)?;
         let deadline = self.deadline_for(task);

@@ -12,23 +12,45 @@ use std::time::Duration;
 /// About what a sleep and its wake cost. Spinning for longer cannot pay.
 const MAX_SPIN: Duration = Duration::from_micros(50);
 
-/// The time between a spinning worker's raids. Each one takes cache lines from its victims.
+/// The least time between a worker's raids. Each takes cache lines from its victims, which costs
+/// more than a tiny task is worth.
 const STEAL_EVERY: Duration = Duration::from_micros(5);
 
 pub(super) struct Habits {
-    /// Full after a sleep that spinning would have saved, halved after one that it would not. So a
-    /// lightly loaded server does not spin at all.
-    spin: Cell<Duration>,
+    /// Whether the last wait was short enough for spinning to cover. A lightly loaded server's are
+    /// not, so it does not spin at all.
+    short_waits: Cell<bool>,
+    /// Spins in a row that came to nothing, as when the spinner has the core that its partner needs.
+    failures: Cell<u32>,
+    /// Waits still to be slept through on that account.
+    abstain: Cell<u32>,
+    steal_due: Cell<Deadline>,
     /// With more workers than cores, a spinner may be keeping out the worker that it waits for.
     crowded: bool,
     last_victim: Cell<usize>,
 }
 
 impl Habits {
+    fn spins(&self) -> bool {
+        self.short_waits.get() && self.abstain.get() == 0
+    }
+
+    fn found_nothing(&self) {
+        if self.spins() {
+            self.failures.set(6.min(self.failures.get() + 1));
+            self.abstain.set((1 << (self.failures.get() - 1)) - 1);
+        } else {
+            self.abstain.set(self.abstain.get().saturating_sub(1));
+        }
+    }
+
     pub(super) fn new(index: usize, workers: usize) -> Habits {
         let crowded = std::thread::available_parallelism().is_ok_and(|cores| workers > cores.get());
         Habits {
-            spin: Cell::new(Duration::ZERO),
+            short_waits: Cell::new(false),
+            failures: Cell::new(0),
+            abstain: Cell::new(0),
+            steal_due: Cell::new(Deadline::PAST),
             crowded,
             last_victim: Cell::new(index),
         }
@@ -53,14 +75,10 @@ impl Worker {
             if scheduler.ended.load(Relaxed) {
                 return None;
             }
+            self.idle.found_nothing();
             self.sleep();
             let now = self.fire_timers();
-            let near_miss = now.since(since) < 2 * MAX_SPIN;
-            self.idle.spin.set(if near_miss {
-                MAX_SPIN
-            } else {
-                self.idle.spin.get() / 2
-            });
+            self.idle.short_waits.set(now.since(since) < 3 * MAX_SPIN);
             since = now;
         };
         if scheduler.sleep.search_succeeded() && scheduler.has_stealable_work() {
@@ -71,18 +89,22 @@ impl Worker {
 
     fn search(&self, since: Deadline) -> Option<Runnable> {
         let station = self.station();
-        let (mut now, mut steal_due) = (since, since);
+        let (mut now, spins) = (since, self.idle.spins());
         loop {
             if let Some(task) = self.queues.pop(station) {
+                if now > since {
+                    self.idle.failures.set(0);
+                }
                 return Some(task);
             }
-            if now >= steal_due {
-                steal_due = now.plus(STEAL_EVERY);
+            if now >= self.idle.steal_due.get() {
+                self.idle.steal_due.set(now.plus(STEAL_EVERY));
                 if let Some(task) = self.steal() {
+                    self.idle.failures.set(0);
                     return Some(task);
                 }
             }
-            if now.since(since) >= self.idle.spin.get() || station.member.must_stop() {
+            if !spins || now.since(since) >= MAX_SPIN || station.member.must_stop() {
                 return None;
             }
             if self.idle.crowded {

@@ -44,9 +44,8 @@ pub(super) fn has_guard_markers() -> bool {
         let (_reader, writer) = io::pipe()?;
         let range = page.start()..page.start() + page_size();
         // SAFETY: the page is new.
-        if fault::inject(Site::GuardMarkers).is_err()
-            || unsafe { install_guard_markers(&range) }.is_err()
-        {
+        let installed = unsafe { install_guard_markers(&range) };
+        if installed.is_err() || fault::inject(Site::GuardMarkers).is_err() {
             return Ok(false);
         }
         // SAFETY: the kernel checks the address and fails if it cannot read it.

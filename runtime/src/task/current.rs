@@ -78,13 +78,25 @@ fn adopt_thread() -> Option<Box<PlainThread>> {
         .then(|| Box::new(PlainThread::new(None)))
 }
 
+/// Keeps the drop of what [`adopt_thread`] returns down to one inlined test.
+struct StandIn(ManuallyDrop<Option<Box<PlainThread>>>);
+
+impl Drop for StandIn {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(thread) = self.0.take() {
+            drop(thread);
+        }
+    }
+}
+
 /// Calls `f` with the caller's task. `f` may park.
-#[inline]
+#[inline(always)]
 pub(crate) fn with_task<R>(f: impl FnOnce(&Arc<Task>) -> R) -> R {
     let mut pointer = task_pointer();
-    let mut _stand_in = None;
+    let mut stand_in = StandIn(ManuallyDrop::new(None));
     if pointer.is_null() {
-        _stand_in = adopt_thread();
+        *stand_in.0 = adopt_thread();
         pointer = task_pointer();
     }
     // SAFETY: the pointer is the running task's, which lives while any of its code is running or

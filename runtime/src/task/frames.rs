@@ -117,12 +117,12 @@ impl Frames {
         let mut segments = Vec::new();
         let mut next = self.stopped_at.load(Relaxed).cast_const();
         // SAFETY: each snapshot lives in a frame that is below the point where the task stopped.
-        while let Some(Snapshot {
-            registers,
-            base,
-            outer,
-        }) = unsafe { next.as_ref() }
-        {
+        while let Some(snapshot) = unsafe { next.as_ref() } {
+            let Snapshot {
+                registers,
+                base,
+                outer,
+            } = snapshot;
             segments.push(registers.saved.as_ptr_range());
             segments.push(registers.stack_pointer as *const usize..*base as *const usize);
             next = *outer;

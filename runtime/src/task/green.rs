@@ -156,7 +156,7 @@ impl Parking {
 
 impl Task {
     /// Switches to the worker, and returns when the task is resumed. `self` is the current task.
-    #[inline]
+    #[inline(always)]
     pub(super) fn switch_out(&self, why: Suspend) {
         let yielder = self
             .coroutine

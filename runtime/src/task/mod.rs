@@ -25,7 +25,9 @@ use state::{Mark, State};
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU16, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicBool, AtomicPtr, AtomicU16, AtomicU32, AtomicUsize, Ordering::Relaxed,
+};
 
 /// What runs a task.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,11 +59,24 @@ impl Flag {
 }
 
 /// The latest wait of a task, for dumps.
-#[derive(Clone, Copy)]
 pub(crate) struct Waiting {
-    pub(crate) what: &'static str,
-    pub(crate) since: Deadline,
-    pub(crate) deadline: Deadline,
+    pub(crate) what: Mutex<&'static str>,
+    /// The address of `what`, so that a task that waits on the same thing again takes no lock.
+    what_address: AtomicUsize,
+    pub(crate) since: AtomicCell<Deadline>,
+    pub(crate) deadline: AtomicCell<Deadline>,
+}
+
+impl Waiting {
+    #[inline]
+    fn note(&self, what: &'static str, since: Deadline, deadline: Deadline) {
+        if self.what_address.load(Relaxed) != what.as_ptr().addr() {
+            self.what_address.store(what.as_ptr().addr(), Relaxed);
+            *self.what.lock() = what;
+        }
+        self.since.store(since);
+        self.deadline.store(deadline);
+    }
 }
 
 /// What few tasks have.
@@ -103,7 +118,7 @@ pub(crate) struct Task {
     pub(crate) frames: frames::Frames,
     /// The enclosing deadline.
     pub(crate) deadline: AtomicCell<Deadline>,
-    pub(crate) waiting: Mutex<Waiting>,
+    pub(crate) waiting: Waiting,
     timer: Mutex<Timer>,
 
     /// Where an OS thread sleeps.
@@ -140,11 +155,12 @@ impl Task {
             coroutine: green::Coroutine::default(),
             frames: frames::Frames::default(),
             deadline: AtomicCell::new(Deadline::NEVER),
-            waiting: Mutex::new(Waiting {
-                what: "",
-                since: Deadline::PAST,
-                deadline: Deadline::NEVER,
-            }),
+            waiting: Waiting {
+                what: Mutex::new(""),
+                what_address: AtomicUsize::new(0),
+                since: AtomicCell::new(Deadline::PAST),
+                deadline: AtomicCell::new(Deadline::NEVER),
+            },
             timer: Mutex::default(),
             bed: Default::default(),
             joiners: Mutex::default(),

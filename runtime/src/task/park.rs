@@ -1,8 +1,11 @@
 //! How a task gives way: a green one switches stacks, any other puts its thread to sleep.
+//!
+//! The path down to the switch is always inlined. The processor's return predictor knows nothing of
+//! stack switches, so each frame that is live across one costs a mispredicted return.
 
 use super::green::Suspend;
 use super::state::Mark;
-use super::{Kind, Task, Waiting, current};
+use super::{Kind, Task, current};
 use crate::Deadline;
 use crate::runtime::stats::Counter;
 use crate::vm::{self, Hook};
@@ -27,16 +30,12 @@ impl Task {
         let since = current::with_worker(|worker| {
             worker.map_or_else(Deadline::now, |worker| worker.recent_time())
         });
-        *self.waiting.lock() = Waiting {
-            what,
-            since,
-            deadline,
-        };
+        self.waiting.note(what, since, deadline);
     }
 
     /// Gives way until a wake or `deadline`, or for no reason. Unless the deadline is `NEVER`,
     /// `now` has just been read from the clock.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn park(self: &Arc<Self>, deadline: Deadline, now: Deadline, on_child: bool) {
         if self.can_switch() {
             if deadline != Deadline::NEVER {
@@ -67,7 +66,7 @@ impl Task {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn suspend(&self, why: Suspend) {
         // A worker is inside the world whenever it is between tasks.
         let native = self.native.is_raised();
@@ -132,7 +131,7 @@ impl Task {
     }
 
     /// Lets other tasks run.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn yield_now(&self) {
         if self.can_switch() {
             self.suspend(Suspend::Yield);

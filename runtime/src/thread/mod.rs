@@ -75,6 +75,7 @@ pub fn current() -> Thread {
 }
 
 /// Lets other tasks run before the caller goes on.
+#[inline(always)]
 pub fn yield_now() {
     with_task(|task| task.yield_now());
 }
@@ -132,6 +133,7 @@ pub fn try_sleep(limit: impl Into<Deadline>) -> std::result::Result<(), WaitErro
 /// Waits for the caller's token, which [`Thread::unpark`] provides, and uses it up.
 ///
 /// Locks, channels, sleeps and sockets neither take the token nor provide it.
+#[inline(always)]
 pub fn park() {
     park_until(Deadline::NEVER);
 }
@@ -147,6 +149,7 @@ pub fn park_timeout_ms(ms: u32) {
     park_timeout(Duration::from_millis(ms.into()));
 }
 
+#[inline(always)]
 fn park_until(deadline: Deadline) {
     with_task(|task| {
         task.spend(1);

@@ -54,14 +54,19 @@ pub(crate) fn describe(task: &Task) -> TaskInfo {
         () if task.frames.has_started() => TaskState::Runnable,
         () => TaskState::Unstarted,
     };
-    let waiting = (state == TaskState::Parked).then(|| *task.waiting.lock());
+    let waiting = (state == TaskState::Parked).then_some(&task.waiting);
     TaskInfo {
         id: task.id,
         name: task.name.clone(),
         site: task.site,
         state,
-        wait: waiting.map(|waiting| (waiting.what, Deadline::now().since(waiting.since))),
-        deadline: waiting.map_or_else(|| task.deadline.load(), |waiting| waiting.deadline),
+        wait: waiting.map(|waiting| {
+            (
+                *waiting.what.lock(),
+                Deadline::now().since(waiting.since.load()),
+            )
+        }),
+        deadline: waiting.map_or_else(|| task.deadline.load(), |waiting| waiting.deadline.load()),
     }
 }
 
