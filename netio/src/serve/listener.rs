@@ -1,0 +1,68 @@
+//! The little that the loop needs from a listener and from its connections.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::task::{Context, Poll};
+
+use sapwood_runtime::fault::{self, Site};
+use sapwood_runtime::reactor::Interest;
+use socket2::SockRef;
+
+use crate::unix::{UnixListener, UnixStream};
+use crate::{TcpListener, TcpStream};
+
+/// A [`TcpListener`] or a [`UnixListener`]. No other type can implement this.
+pub trait Listener: Socket {
+    /// The type of its connections.
+    type Stream: Socket;
+}
+
+impl Listener for TcpListener {
+    type Stream = TcpStream;
+}
+
+impl Listener for UnixListener {
+    type Stream = UnixStream;
+}
+
+/// Public only so that it can be a bound. It cannot be named outside this crate.
+pub trait Socket: AsFd + From<OwnedFd> + Send + Sync + 'static {
+    /// Whether small writes wait for acknowledgements unless `TCP_NODELAY` is set.
+    const NAGLE: bool;
+
+    /// Tries `read`, and if that would block has the caller woken when the socket is readable.
+    fn poll_readable<R>(
+        &self,
+        cx: &mut Context<'_>,
+        read: impl FnMut() -> io::Result<R>,
+    ) -> Poll<io::Result<R>>;
+}
+
+macro_rules! sockets {
+    ($($socket:ty: $nagle:literal),*) => {$(
+        impl Socket for $socket {
+            const NAGLE: bool = $nagle;
+
+            fn poll_readable<R>(
+                &self,
+                cx: &mut Context<'_>,
+                mut read: impl FnMut() -> io::Result<R>,
+            ) -> Poll<io::Result<R>> {
+                self.descriptor().poll_io(Interest::Read, cx, |_| read())
+            }
+        }
+    )*};
+}
+
+sockets!(TcpListener: true, TcpStream: true, UnixListener: false, UnixStream: false);
+
+/// Asks the kernel for a connection, whatever the reactor last heard, and never waits.
+pub(super) fn accept_now<L: Listener>(listener: &L) -> io::Result<L::Stream> {
+    fault::inject(Site::Accept)?;
+    let (socket, _) = SockRef::from(listener).accept()?;
+    if L::NAGLE {
+        // This fails only on a connection that has been reset, which its handler will find out.
+        let _ = socket.set_tcp_nodelay(true);
+    }
+    Ok(OwnedFd::from(socket).into())
+}

@@ -1,0 +1,43 @@
+//! One accept loop for every server, with a cap on its connections and a drain at its end.
+//!
+//! ```
+//! # use sapwood_netio::TcpStream;
+//! # use sapwood_netio::serve::{Cap, Server, Shutdown};
+//! # use sapwood_runtime::thread;
+//! use std::io::{self, Write};
+//!
+//! let shutdown = Shutdown::new();
+//! let server = Server::builder()
+//!     .shutdown(&shutdown)
+//!     .cap(&Cap::refuse(100))
+//!     .refusal(b"busy\n")
+//!     .bind("127.0.0.1:0")?;
+//! let addr = server.local_addr()?;
+//! let serving = thread::spawn(|| server.serve(|mut peer| _ = peer.write_all(b"hello\n")));
+//!
+//! assert_eq!(io::read_to_string(TcpStream::connect(addr)?)?, "hello\n");
+//!
+//! shutdown.request();
+//! assert_eq!(serving.join().unwrap()?, 0, "nothing was left unfinished");
+//! # Ok::<(), io::Error>(())
+//! ```
+//!
+//! A [`Server`] cannot be made without a [`Cap`] and a [`Shutdown`], and the loop, not the handler,
+//! takes and returns each connection's share of both.
+
+mod accept;
+mod cap;
+mod counters;
+mod counts;
+mod failure;
+mod listener;
+mod reaper;
+mod server;
+mod shutdown;
+
+pub use cap::Cap;
+pub use counters::Counters;
+pub use counts::InFlight;
+pub use listener::Listener;
+pub use server::{Builder, Server};
+pub use shutdown::{Requested, Shutdown};
