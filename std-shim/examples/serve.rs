@@ -1,0 +1,143 @@
+//! A web server with a cap, deadlines, metrics and a drain.
+//!
+//! ```text
+//! cargo run --release --features full --example serve -- --metrics-addr 127.0.0.1:9090
+//! curl http://127.0.0.1:8080/ping
+//! ```
+
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Parser;
+use sapwood::serve::Shutdown;
+use sapwood::web::http::StatusCode;
+use sapwood::web::{self, Request, Response};
+use sapwood::{Runtime, metrics, thread};
+
+/// Serves GET /ping, GET /sleep?ms=N and POST /echo until SIGTERM, SIGINT or SIGHUP, then drains.
+///
+/// Exits with 0 after a clean drain, and with 1 if work was left unfinished or it could not start.
+#[derive(Parser)]
+#[command(name = "serve")]
+struct Options {
+    /// Where to listen
+    #[arg(long, default_value = "127.0.0.1:8080")]
+    addr: String,
+    /// Take the listening socket from standard input, as a successor process does
+    #[arg(long, conflicts_with = "addr")]
+    inherit: bool,
+    /// Where to serve /metrics
+    #[arg(long, value_name = "ADDR")]
+    metrics_addr: Option<String>,
+    /// The cap; past it HTTP/1.1 answers 503, TLS closes and h2c waits
+    #[arg(long, value_name = "N", default_value_t = 512)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    max_connections: u32,
+    /// The deadline for each of the handshake, the head, the body, a write and idling
+    #[arg(long, value_name = "MS", default_value_t = 5000)]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
+    timeout_ms: u64,
+    /// How long the drain may take
+    #[arg(long, value_name = "MS", default_value_t = 15_000)]
+    grace_ms: u64,
+    /// Speak HTTP/2 without TLS
+    #[arg(long, conflicts_with_all = ["tls_cert", "tls_key"])]
+    h2c: bool,
+    /// Speak TLS with this PEM certificate chain
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's PEM private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    match Runtime::builder().build().and_then(|runtime| runtime.run(|| run(options))) {
+        Ok(0) => {
+            say("drained cleanly");
+            return ExitCode::SUCCESS;
+        }
+        Ok(unfinished) => complain(&format!("the drain ran out with {unfinished} unfinished")),
+        Err(error) => complain(&error),
+    }
+    ExitCode::FAILURE
+}
+
+fn run(options: Options) -> io::Result<usize> {
+    let shutdown = Shutdown::global();
+    shutdown.set_grace(Duration::from_millis(options.grace_ms));
+    shutdown.on_signals()?;
+
+    let timeout = Duration::from_millis(options.timeout_ms);
+    let mut builder = web::Server::builder()
+        .max_connections(options.max_connections as usize)
+        .timeout(timeout)
+        .on_error(|error| complain(&format!("cannot accept: {error}")));
+    let mut scheme = "http";
+    if let (Some(certificate), Some(key)) = (&options.tls_cert, &options.tls_key) {
+        builder = builder.tls(web::Tls::from_pem_files(certificate, key)?);
+        scheme = "https";
+    } else if options.h2c {
+        builder = builder.h2c();
+    }
+    let server = if options.inherit {
+        builder.adopt(io::stdin().as_fd().try_clone_to_owned()?.into())?
+    } else {
+        builder.bind(&options.addr)?
+    };
+    let scrapes = options.metrics_addr.map(|addr| metrics::builder().bind(addr)).transpose()?;
+
+    say(&format!("listening on {scheme}://{}", server.local_addr()?));
+    if let Some(scrapes) = scrapes {
+        say(&format!("metrics on http://{}/metrics", scrapes.local_addr()?));
+        thread::spawn(|| scrapes.serve(metrics::handler).inspect_err(|error| complain(error)));
+    }
+    server.serve(route)
+}
+
+fn route(request: Request) -> Response {
+    match (request.method().as_str(), request.uri().path()) {
+        ("GET" | "HEAD", "/ping") => Response::new("pong".into()),
+        ("GET" | "HEAD", "/sleep") => sleep(request.uri().query().unwrap_or_default()),
+        ("POST", "/echo") => Response::new(request.into_body()),
+        (_, "/ping" | "/sleep") => only("GET, HEAD"),
+        (_, "/echo") => only("POST"),
+        _ => failure(StatusCode::NOT_FOUND, "try /ping, /sleep?ms=100 or /echo\n"),
+    }
+}
+
+fn sleep(query: &str) -> Response {
+    let Some(ms) = query.split('&').find_map(|pair| pair.strip_prefix("ms=")?.parse().ok()) else {
+        return failure(StatusCode::BAD_REQUEST, "give whole milliseconds, as in /sleep?ms=100\n");
+    };
+    // Unlike `sleep`, this ends when a drain that has run out cancels the task.
+    match thread::try_sleep(Duration::from_millis(ms)) {
+        Ok(()) => Response::new(format!("slept {ms} ms").into()),
+        Err(_) => failure(StatusCode::SERVICE_UNAVAILABLE, "shutting down\n"),
+    }
+}
+
+fn only(methods: &'static str) -> Response {
+    let mut response = failure(StatusCode::METHOD_NOT_ALLOWED, "method not allowed\n");
+    response.headers_mut().insert("allow", web::http::HeaderValue::from_static(methods));
+    response
+}
+
+fn failure(status: StatusCode, text: &'static str) -> Response {
+    let mut response = Response::new(text.into());
+    *response.status_mut() = status;
+    response
+}
+
+// `println!` panics if the reader of the log has gone, which is no reason to stop serving.
+fn say(line: &str) {
+    let _ = writeln!(io::stdout(), "{line}");
+}
+
+fn complain(problem: &dyn std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "serve: {problem}");
+}

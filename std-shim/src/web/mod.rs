@@ -1,0 +1,105 @@
+//! HTTP servers whose handlers are plain blocking functions.
+//!
+//! ```
+//! use std::io::{self, Write};
+//! use sapwood::{net::TcpStream, serve::Shutdown, thread, web};
+//!
+//! fn greet(request: web::Request) -> web::Response<String> {
+//!     web::Response::new(format!("hello, {}", request.uri().path()))
+//! }
+//!
+//! let server = web::Server::builder().bind("127.0.0.1:0")?;
+//! let mut client = TcpStream::connect(server.local_addr()?)?;
+//! let serving = thread::spawn(|| server.serve(greet));
+//!
+//! client.write_all(b"GET /world HTTP/1.0\r\n\r\n")?;
+//! assert!(io::read_to_string(client)?.ends_with("hello, /world"));
+//!
+//! Shutdown::global().request();
+//! assert_eq!(serving.join().unwrap()?, 0);
+//! # Ok::<(), io::Error>(())
+//! ```
+//!
+//! [`listen`], `listen_tls` and [`listen_h2c`] serve with the default settings, and [`Builder`]
+//! changes them. All run hyper under the accept loop of [`serve`](crate::serve), so they share its
+//! cap and its drain, and every wait for a peer has a deadline.
+//!
+//! A handler is called once the whole body has arrived, and may block. If it panics, the client
+//! gets a `500`.
+
+mod exchange;
+mod http1;
+mod http2;
+mod server;
+mod streams;
+#[cfg(feature = "tls")]
+mod tls;
+mod wire;
+
+use std::io;
+use std::net::SocketAddr;
+
+pub use bytes::Bytes;
+pub use http;
+#[cfg(feature = "metrics")]
+pub(crate) use exchange::plain_response;
+#[cfg(feature = "metrics")]
+pub(crate) use server::TOTALS;
+pub use server::{Builder, Server};
+#[cfg(feature = "tls")]
+pub use tls::Tls;
+
+use crate::net::ToSocketAddrs;
+
+/// A request, with its whole body.
+pub type Request = http::Request<Bytes>;
+
+/// A response. Its body can be anything that converts to [`Bytes`], such as a `String`.
+pub type Response<B = Bytes> = http::Response<B>;
+
+/// Serves HTTP/1.1 until [`Shutdown::global`](crate::serve::Shutdown::global) is requested.
+///
+/// Past 512 connections it answers `503`. It returns what [`Server::serve`] does.
+pub fn listen<B: Into<Bytes>>(
+    addr: impl ToSocketAddrs,
+    handler: impl Fn(Request) -> Response<B> + Send + Sync + 'static,
+) -> io::Result<usize> {
+    Server::builder().bind(addr)?.serve(handler)
+}
+
+/// As [`listen`], but over TLS, where the client chooses HTTP/1.1 or HTTP/2.
+///
+/// The files are read by [`Tls::from_pem_files`]. Past 512 connections it closes new ones without
+/// a handshake.
+#[cfg(feature = "tls")]
+pub fn listen_tls<B: Into<Bytes>>(
+    addr: impl ToSocketAddrs,
+    certificate: impl AsRef<std::path::Path>,
+    key: impl AsRef<std::path::Path>,
+    handler: impl Fn(Request) -> Response<B> + Send + Sync + 'static,
+) -> io::Result<usize> {
+    Server::builder().tls(Tls::from_pem_files(certificate, key)?).bind(addr)?.serve(handler)
+}
+
+/// As [`listen`], but HTTP/2 without TLS, for clients that know to expect it.
+///
+/// Past 512 connections it leaves new ones waiting in the backlog.
+pub fn listen_h2c<B: Into<Bytes>>(
+    addr: impl ToSocketAddrs,
+    handler: impl Fn(Request) -> Response<B> + Send + Sync + 'static,
+) -> io::Result<usize> {
+    Server::builder().h2c().bind(addr)?.serve(handler)
+}
+
+crate::task_local! {
+    static PEER: std::cell::Cell<Option<SocketAddr>> = std::cell::Cell::new(None);
+}
+
+/// The address of the client, when called by a handler on its own task.
+pub fn peer_addr() -> Option<SocketAddr> {
+    PEER.with(std::cell::Cell::get)
+}
+
+fn set_peer_addr(addr: Option<SocketAddr>) {
+    PEER.with(|peer| peer.set(addr));
+}

@@ -1,0 +1,257 @@
+//! A web server's settings, and the start of each of its connections.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::exchange::Service;
+use super::wire::Wire;
+use super::{Request, Response, http1, http2};
+use crate::net::{TcpListener, TcpStream, ToSocketAddrs};
+use crate::serve::{self, Cap, Counters, Shutdown};
+
+/// The sum over every web listener in the process.
+pub(crate) static TOTALS: LazyLock<Counters> = LazyLock::new(Counters::new);
+
+/// What a peer is allowed.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Limits {
+    pub(super) handshake_timeout: Duration,
+    pub(super) head_timeout: Duration,
+    pub(super) body_timeout: Duration,
+    pub(super) write_timeout: Duration,
+    pub(super) idle_timeout: Duration,
+    pub(super) head_bytes: usize,
+    pub(super) body_bytes: usize,
+    pub(super) streams: u32,
+}
+
+#[derive(Clone, Debug)]
+enum Protocol {
+    Http1,
+    H2c,
+    #[cfg(feature = "tls")]
+    Tls(super::Tls),
+}
+
+/// Settings for a [`Server`]. Unless told otherwise it speaks HTTP/1.1 without TLS.
+#[derive(Clone, Debug)]
+#[must_use = "a builder does nothing until it binds or adopts a listener"]
+pub struct Builder {
+    accept: serve::Builder,
+    protocol: Protocol,
+    cap: Option<Cap>,
+    max_connections: usize,
+    limits: Limits,
+}
+
+impl Builder {
+    /// A builder whose connections are left out of [`TOTALS`].
+    pub(crate) fn uncounted() -> Self {
+        let limits = Limits {
+            handshake_timeout: Duration::from_secs(10),
+            head_timeout: Duration::from_secs(10),
+            body_timeout: Duration::from_secs(30),
+            write_timeout: Duration::from_secs(30),
+            idle_timeout: Duration::from_secs(60),
+            head_bytes: 64 << 10,
+            body_bytes: 8 << 20,
+            streams: 100,
+        };
+        let accept = serve::Server::builder();
+        Self { accept, protocol: Protocol::Http1, cap: None, max_connections: 512, limits }
+    }
+
+    /// Speaks HTTP/2 without TLS. There is no upgrade from HTTP/1.1.
+    pub fn h2c(mut self) -> Self {
+        self.protocol = Protocol::H2c;
+        self
+    }
+
+    /// Speaks TLS, and inside it HTTP/2 or HTTP/1.1 as the client chooses by ALPN.
+    #[cfg(feature = "tls")]
+    pub fn tls(mut self, tls: super::Tls) -> Self {
+        self.protocol = Protocol::Tls(tls);
+        self
+    }
+
+    /// Obeys `shutdown` instead of [`Shutdown::global`].
+    pub fn shutdown(mut self, shutdown: &Shutdown) -> Self {
+        self.accept = self.accept.shutdown(shutdown);
+        self
+    }
+
+    /// Sets the cap on connections, 512 by default. Past it, h2c waits and the others refuse.
+    pub fn max_connections(mut self, limit: usize) -> Self {
+        (self.cap, self.max_connections) = (None, limit);
+        self
+    }
+
+    /// Sets the cap and its policy, in place of [`max_connections`](Self::max_connections).
+    pub fn cap(mut self, cap: &Cap) -> Self {
+        self.cap = Some(cap.clone());
+        self
+    }
+
+    /// See [`serve::Builder::backlog`].
+    pub fn backlog(mut self, length: u16) -> Self {
+        self.accept = self.accept.backlog(length);
+        self
+    }
+
+    /// See [`serve::Builder::reuse_port`].
+    pub fn reuse_port(mut self, reuse: bool) -> Self {
+        self.accept = self.accept.reuse_port(reuse);
+        self
+    }
+
+    /// See [`serve::Builder::on_error`].
+    pub fn on_error(mut self, report: impl Fn(&io::Error) + Send + Sync + 'static) -> Self {
+        self.accept = self.accept.on_error(report);
+        self
+    }
+
+    /// Sets all five of the timeouts below. None of them limits a handler.
+    pub fn timeout(self, limit: Duration) -> Self {
+        let reads = self.handshake_timeout(limit).head_timeout(limit).body_timeout(limit);
+        reads.write_timeout(limit).idle_timeout(limit)
+    }
+
+    /// Limits the whole TLS handshake. The default is 10 seconds.
+    pub fn handshake_timeout(mut self, limit: Duration) -> Self {
+        self.limits.handshake_timeout = limit;
+        self
+    }
+
+    /// Limits the whole of a request's head. The default is 10 seconds.
+    ///
+    /// For a connection's first request it is counted from the accept or the end of the handshake,
+    /// and takes in the HTTP/2 preface.
+    pub fn head_timeout(mut self, limit: Duration) -> Self {
+        self.limits.head_timeout = limit;
+        self
+    }
+
+    /// Limits the whole of a request's body, after which it gets `408`. The default is 30 seconds.
+    pub fn body_timeout(mut self, limit: Duration) -> Self {
+        self.limits.body_timeout = limit;
+        self
+    }
+
+    /// Limits how long a peer may take none of its response. The default is 30 seconds.
+    pub fn write_timeout(mut self, limit: Duration) -> Self {
+        self.limits.write_timeout = limit;
+        self
+    }
+
+    /// Limits the time between requests. The default is 60 seconds.
+    pub fn idle_timeout(mut self, limit: Duration) -> Self {
+        self.limits.idle_timeout = limit;
+        self
+    }
+
+    /// Answers `431` to a longer head. The default is 64 KiB.
+    pub fn max_head_bytes(mut self, limit: usize) -> Self {
+        self.limits.head_bytes = limit;
+        self
+    }
+
+    /// Answers `413` to a longer body. The default is 8 MiB.
+    pub fn max_body_bytes(mut self, limit: usize) -> Self {
+        self.limits.body_bytes = limit;
+        self
+    }
+
+    /// Limits the streams, and so the handlers, of one HTTP/2 connection. The default is 100.
+    pub fn max_streams(mut self, limit: u32) -> Self {
+        self.limits.streams = limit;
+        self
+    }
+
+    /// Listens on the first of the addresses that can be bound.
+    pub fn bind(self, addr: impl ToSocketAddrs) -> io::Result<Server> {
+        self.finish(|accept| accept.bind(addr))
+    }
+
+    /// Takes over a listener, such as one inherited from the process that this one replaces.
+    pub fn adopt(self, listener: TcpListener) -> io::Result<Server> {
+        self.finish(|accept| accept.adopt(listener))
+    }
+
+    fn finish(
+        self,
+        listen: impl FnOnce(serve::Builder) -> io::Result<serve::Server>,
+    ) -> io::Result<Server> {
+        let Self { mut accept, protocol, cap, max_connections, limits } = self;
+        let cap = cap.unwrap_or_else(|| match protocol {
+            Protocol::H2c => Cap::wait(max_connections),
+            _ => Cap::refuse(max_connections),
+        });
+        if !matches!(protocol, Protocol::Http1) {
+            accept = accept.refusal(b"");
+        }
+        Ok(Server { accept: listen(accept.cap(&cap))?, protocol, limits })
+    }
+}
+
+/// A web server that is bound and ready to [`serve`](Self::serve).
+#[derive(Debug)]
+pub struct Server {
+    accept: serve::Server,
+    protocol: Protocol,
+    limits: Limits,
+}
+
+impl Server {
+    /// Starts from the default settings.
+    pub fn builder() -> Builder {
+        let mut builder = Builder::uncounted();
+        builder.accept = builder.accept.totals(&TOTALS);
+        builder
+    }
+
+    /// The address that the server listens on.
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.accept.local_addr()
+    }
+
+    /// The listener, for handing a copy of it to a successor process.
+    pub fn listener(&self) -> &TcpListener {
+        self.accept.listener()
+    }
+
+    /// This server's counts.
+    pub fn counters(&self) -> Counters {
+        self.accept.counters()
+    }
+
+    /// Answers requests with `handler` until shutdown is requested, and then drains.
+    ///
+    /// It returns how much work was unfinished when the grace period ended, which is 0 after a
+    /// clean drain. [`serve::Server::serve`] has the details and the errors.
+    pub fn serve<B: Into<Bytes>>(
+        self,
+        handler: impl Fn(Request) -> Response<B> + Send + Sync + 'static,
+    ) -> io::Result<usize> {
+        let Self { accept, protocol, limits } = self;
+        let handler = Box::new(move |request| handler(request).map(B::into));
+        let service = Service { handler, limits, shutdown: accept.shutdown().clone() };
+        accept.serve(move |stream| protocol.speak(&stream, &service))
+    }
+}
+
+impl Protocol {
+    fn speak(&self, stream: &TcpStream, service: &Service) {
+        super::set_peer_addr(stream.peer_addr().ok());
+        let wire = Wire::new(stream, &service.limits);
+        match self {
+            Self::Http1 => http1::serve(&wire, &wire, service),
+            Self::H2c => http2::serve(&wire, &wire, service),
+            #[cfg(feature = "tls")]
+            Self::Tls(tls) => tls.serve(&wire, service),
+        }
+    }
+}

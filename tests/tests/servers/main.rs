@@ -1,0 +1,12 @@
+//! The accept loop, the cap and the drain, and the web and metrics servers built on them.
+
+mod cap;
+mod client;
+mod drain;
+mod failures;
+mod frames;
+mod http1;
+mod http2;
+mod rig;
+mod scrape;
+mod tls;

@@ -1,0 +1,164 @@
+//! TLS: the choice of protocol, the slot of a handshake, and the PEM files.
+
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+
+use rcgen::{CertifiedKey, KeyPair};
+use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+use sapwood::net::TcpStream;
+use sapwood::serve::Cap;
+use sapwood::web::{self, Tls};
+use sapwood_tests::scenario;
+
+use crate::client::Client;
+use crate::frames::Frames;
+use crate::rig::*;
+
+struct Identity(CertifiedKey<KeyPair>);
+
+impl Identity {
+    fn new() -> Self {
+        Self(rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap())
+    }
+
+    fn pem(&self) -> (String, String) {
+        (self.0.cert.pem(), self.0.signing_key.serialize_pem())
+    }
+
+    fn serve(&self, configure: impl FnOnce(web::Builder) -> web::Builder) -> Rig {
+        let (certificate, key) = self.pem();
+        Rig::web(|web| configure(web.tls(load(&certificate, &key).unwrap())))
+    }
+
+    fn client(&self, stream: TcpStream, alpn: &[&str]) -> StreamOwned<ClientConnection, TcpStream> {
+        let mut roots = RootCertStore::empty();
+        roots.add(self.0.cert.der().clone()).unwrap();
+        #[allow(deprecated, reason = "ring is the only provider in this build")]
+        let mut config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+        config.alpn_protocols = alpn.iter().map(|name| name.as_bytes().to_vec()).collect();
+        let session = ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap());
+        StreamOwned::new(session.unwrap(), stream)
+    }
+}
+
+fn load(certificate: &str, key: &str) -> io::Result<Tls> {
+    let directory = tempfile::tempdir()?;
+    let paths = ["cert.pem", "key.pem"].map(|name| directory.path().join(name));
+    std::fs::write(&paths[0], certificate)?;
+    std::fs::write(&paths[1], key)?;
+    Tls::from_pem_files(&paths[0], &paths[1])
+}
+
+scenario! {
+    fn alpn_chooses_the_protocol() {
+        let identity = Identity::new();
+        let rig = identity.serve(|web| web);
+        for alpn in [&[][..], &["http/1.1"]] {
+            assert_eq!(identity.client(rig.connect(), alpn).get("/ping").body, "pong");
+        }
+        let both = identity.client(rig.connect(), &["http/1.1", "h2"]);
+        assert_eq!(Frames::open(both, &[]).get(1, "/ping"), "pong");
+        rig.finish();
+    }
+
+    fn a_connection_holds_its_slot_from_the_accept_until_its_handshake_fails() {
+        let (identity, cap) = (Identity::new(), Cap::refuse(1));
+        let rig = identity.serve(|web| web.cap(&cap));
+        for junk in ["", "GET / HTTP/1.1\r\n\r\n", "\x16\x03\x01\x02\x00 cut short"] {
+            let mut peer = rig.admit();
+            assert_eq!(cap.available(), 0);
+            peer.send(junk);
+            drop(peer);
+            rig.until_inflight(0);
+            assert_eq!(cap.available(), 1);
+        }
+        assert_eq!(identity.client(rig.connect(), &[]).get("/ping").body, "pong");
+        rig.finish();
+    }
+
+    fn past_the_cap_the_peer_reads_eof_and_not_a_server_hello() {
+        let identity = Identity::new();
+        let rig = identity.serve(|web| web.max_connections(1));
+        let occupant = rig.admit();
+        let StreamOwned { mut conn, mut sock } = identity.client(rig.connect(), &[]);
+        assert!(conn.write_tls(&mut sock).unwrap() > 0);
+        sock.assert_eof();
+        assert_eq!(rig.counters.refused(), 1);
+        drop(occupant);
+        rig.finish();
+    }
+
+    fn the_handshake_has_a_deadline() {
+        let rig = Identity::new().serve(|web| web.handshake_timeout(SHORT));
+        let mut partial = rig.connect();
+        partial.send("\x16\x03\x01\x02\x00");
+        rig.connect().assert_eof();
+        partial.assert_dropped();
+        rig.finish();
+    }
+
+    fn a_peer_that_does_not_read_loses_its_slot() {
+        let identity = Identity::new();
+        let rig = identity.serve(|web| web.write_timeout(SHORT));
+        let mut peer = identity.client(rig.admit(), &[]);
+        peer.send_get("/big");
+        rig.until_inflight(0);
+        rig.finish();
+    }
+
+    fn a_drain_closes_the_silent_and_the_idle_and_answers_the_rest() {
+        let identity = Identity::new();
+        let rig = identity.serve(|web| web);
+        let [mut shaken, mut idle, mut begun] =
+            std::array::from_fn(|_| identity.client(rig.admit(), &[]));
+        let mut silent = rig.admit();
+        shaken.conn.complete_io(&mut shaken.sock).unwrap();
+        idle.get("/ping");
+        begun.send("GET /pi");
+
+        rig.begin_drain();
+        idle.assert_eof();
+        silent.assert_eof();
+        shaken.assert_eof();
+        begun.send("ng HTTP/1.1\r\n\r\n");
+        assert_eq!(begun.answer().body, "pong");
+        begun.assert_eof();
+        rig.finish();
+    }
+}
+
+#[test]
+fn pem_files_are_read_as_people_save_them() {
+    let (certificate, key) = Identity::new().pem();
+    let edits: [fn(&str) -> String; 6] = [
+        |text| text.replace('\n', "\r\n"),
+        |text| text.trim_end().to_owned(),
+        |text| format!("\u{feff}{text}"),
+        |text| format!("Bag Attributes\n    friendlyName: test\n{text}\n\n"),
+        |text| text.replace('\n', " \n"),
+        |text| text.lines().map(|line| format!("    {line}\n")).collect(),
+    ];
+    for (number, edit) in edits.iter().enumerate() {
+        load(&edit(&certificate), &edit(&key)).unwrap_or_else(|e| panic!("edit {number}: {e}"));
+    }
+    let both = format!("{key}{certificate}");
+    load(&both, &both).unwrap();
+}
+
+#[test]
+fn a_bad_file_is_named_with_what_is_wrong() {
+    let ((certificate, key), (_, other_key)) = (Identity::new().pem(), Identity::new().pem());
+    let encrypted = key.replace("PRIVATE KEY", "ENCRYPTED PRIVATE KEY");
+    for (certificate, key, expected) in [
+        (&key[..], &certificate[..], "cert.pem holds no certificate"),
+        (&certificate, &encrypted, "key.pem holds no unencrypted private key"),
+        (&certificate[..100], &key, "cert.pem is not valid PEM"),
+        (&certificate, &other_key, "key.pem is not that of the first certificate"),
+    ] {
+        let message = load(certificate, key).unwrap_err().to_string();
+        assert!(message.contains(expected) && !message.contains('\n'), "{message}");
+    }
+    let missing = Tls::from_pem_files("absent.pem", "absent.pem").unwrap_err();
+    assert_eq!(missing.kind(), ErrorKind::NotFound);
+    assert!(missing.to_string().starts_with("cannot read absent.pem: "), "{missing}");
+}
