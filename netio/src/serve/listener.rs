@@ -48,7 +48,7 @@ macro_rules! sockets {
                 cx: &mut Context<'_>,
                 mut read: impl FnMut() -> io::Result<R>,
             ) -> Poll<io::Result<R>> {
-                self.descriptor().poll_io(Interest::Read, cx, |_| read())
+                self.inner.poll_io(Interest::Read, cx, |_| read())
             }
         }
     )*};

@@ -7,6 +7,7 @@ mod failures;
 mod frames;
 mod http1;
 mod http2;
+mod listen;
 mod rig;
 mod scrape;
 mod tls;

@@ -14,14 +14,14 @@ use crate::client::Client;
 use crate::frames::Frames;
 use crate::rig::*;
 
-struct Identity(CertifiedKey<KeyPair>);
+pub struct Identity(CertifiedKey<KeyPair>);
 
 impl Identity {
-    fn new() -> Self {
+    pub fn new() -> Self {
         Self(rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap())
     }
 
-    fn pem(&self) -> (String, String) {
+    pub fn pem(&self) -> (String, String) {
         (self.0.cert.pem(), self.0.signing_key.serialize_pem())
     }
 
@@ -30,7 +30,7 @@ impl Identity {
         Rig::web(|web| configure(web.tls(load(&certificate, &key).unwrap())))
     }
 
-    fn client(&self, stream: TcpStream, alpn: &[&str]) -> StreamOwned<ClientConnection, TcpStream> {
+    pub fn client(&self, stream: TcpStream, alpn: &[&str]) -> StreamOwned<ClientConnection, TcpStream> {
         let mut roots = RootCertStore::empty();
         roots.add(self.0.cert.der().clone()).unwrap();
         #[allow(deprecated, reason = "ring is the only provider in this build")]
