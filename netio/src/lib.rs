@@ -15,7 +15,9 @@
 
 mod descriptor;
 mod pipe;
+mod prim;
 mod resolve;
+pub mod serve;
 pub mod signal;
 mod socket;
 mod socket_macros;

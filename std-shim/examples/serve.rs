@@ -56,7 +56,10 @@ struct Options {
 
 fn main() -> ExitCode {
     let options = Options::parse();
-    match Runtime::builder().build().and_then(|runtime| runtime.run(|| run(options))) {
+    match Runtime::builder()
+        .build()
+        .and_then(|runtime| runtime.run(|| run(options)))
+    {
         Ok(0) => {
             say("drained cleanly");
             return ExitCode::SUCCESS;
@@ -89,12 +92,22 @@ fn run(options: Options) -> io::Result<usize> {
     } else {
         builder.bind(&options.addr)?
     };
-    let scrapes = options.metrics_addr.map(|addr| metrics::builder().bind(addr)).transpose()?;
+    let scrapes = options
+        .metrics_addr
+        .map(|addr| metrics::builder().bind(addr))
+        .transpose()?;
 
     say(&format!("listening on {scheme}://{}", server.local_addr()?));
     if let Some(scrapes) = scrapes {
-        say(&format!("metrics on http://{}/metrics", scrapes.local_addr()?));
-        thread::spawn(|| scrapes.serve(metrics::handler).inspect_err(|error| complain(error)));
+        say(&format!(
+            "metrics on http://{}/metrics",
+            scrapes.local_addr()?
+        ));
+        thread::spawn(|| {
+            scrapes
+                .serve(metrics::handler)
+                .inspect_err(|error| complain(error))
+        });
     }
     server.serve(route)
 }
@@ -111,8 +124,14 @@ fn route(request: Request) -> Response {
 }
 
 fn sleep(query: &str) -> Response {
-    let Some(ms) = query.split('&').find_map(|pair| pair.strip_prefix("ms=")?.parse().ok()) else {
-        return failure(StatusCode::BAD_REQUEST, "give whole milliseconds, as in /sleep?ms=100\n");
+    let Some(ms) = query
+        .split('&')
+        .find_map(|pair| pair.strip_prefix("ms=")?.parse().ok())
+    else {
+        return failure(
+            StatusCode::BAD_REQUEST,
+            "give whole milliseconds, as in /sleep?ms=100\n",
+        );
     };
     // Unlike `sleep`, this ends when a drain that has run out cancels the task.
     match thread::try_sleep(Duration::from_millis(ms)) {
@@ -123,7 +142,9 @@ fn sleep(query: &str) -> Response {
 
 fn only(methods: &'static str) -> Response {
     let mut response = failure(StatusCode::METHOD_NOT_ALLOWED, "method not allowed\n");
-    response.headers_mut().insert("allow", web::http::HeaderValue::from_static(methods));
+    response
+        .headers_mut()
+        .insert("allow", web::http::HeaderValue::from_static(methods));
     response
 }
 

@@ -6,6 +6,7 @@
 //! ```
 
 use sapwood::net::{TcpListener, TcpStream};
+use sapwood::serve::{self, Cap, Server};
 use sapwood::{Backend, Runtime, thread};
 use std::error::Error;
 use std::io::{self, ErrorKind, Read, Write};
@@ -38,7 +39,8 @@ fn tour() -> Result {
     runtime.run(move || {
         park_and_wake(tasks)?;
         echo(100)?;
-        time_out(Duration::from_millis(200))
+        time_out(Duration::from_millis(200))?;
+        refusal_and_drain()
     })
 }
 
@@ -133,4 +135,40 @@ fn time_out(limit: Duration) -> Result {
         }
         other => Err(format!("a read from a silent peer gave {other:?} after {waited:.1?}").into()),
     }
+}
+
+/// A server with one slot refuses a second peer, and its drain waits for the first.
+fn refusal_and_drain() -> Result {
+    let shutdown = serve::Shutdown::new();
+    let server = Server::builder()
+        .shutdown(&shutdown)
+        .cap(&Cap::refuse(1))
+        .bind("127.0.0.1:0")?;
+    let addr = server.local_addr()?;
+    let serving = thread::spawn(|| {
+        server.serve(|peer| {
+            let _ = peer.set_read_timeout(Some(Duration::from_secs(30)));
+            let _ = io::copy(&mut &peer, &mut &peer);
+        })
+    });
+
+    let mut first = TcpStream::connect(addr)?;
+    let refusal = io::read_to_string(TcpStream::connect(addr)?)?;
+    println!(
+        "refusal: past a cap of 1, a second peer reads: {}",
+        refusal.lines().next().unwrap_or_default()
+    );
+
+    shutdown.request();
+    let mut echo = [0; 10];
+    first.write_all(b"still here")?;
+    first.read_exact(&mut echo)?;
+    println!(
+        "drain: the first peer is still served: {}",
+        String::from_utf8_lossy(&echo)
+    );
+    drop(first);
+    let unfinished = serving.join().map_err(|_| "the server panicked")??;
+    println!("drain: ended with {unfinished} unfinished");
+    Ok(())
 }

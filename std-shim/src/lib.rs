@@ -17,14 +17,18 @@
 
 pub mod fs;
 pub mod io;
+#[cfg(feature = "metrics")]
+pub mod metrics;
 pub mod net;
 pub mod os;
 pub mod process;
 mod read_ahead;
 mod sys;
 pub mod time;
+#[cfg(feature = "web")]
+pub mod web;
 
-pub use sapwood_netio::signal;
+pub use sapwood_netio::{serve, signal};
 pub use sapwood_runtime::{
     Backend, BlockingJob, BlockingPool, Deadline, Handle, Runtime, RuntimeBuilder, ShutdownReport,
     Stats, WaitError, blocking, blocking_within, cancel, channel, deadline, future, reactor, sync,

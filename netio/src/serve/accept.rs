@@ -40,14 +40,22 @@ enum Event<S> {
 impl<L: Listener, H: Fn(L::Stream) + Send + Sync + 'static> AcceptLoop<L, H> {
     pub(super) fn new(settings: Builder, counters: Counters, handler: H) -> Self {
         let handler = Arc::new(handler);
-        Self { settings, counters, handler, held: VecDeque::new(), tasks: Vec::new() }
+        Self {
+            settings,
+            counters,
+            handler,
+            held: VecDeque::new(),
+            tasks: Vec::new(),
+        }
     }
 
     pub(super) fn run(mut self, port: Port<L>) -> io::Result<usize> {
         let shutdown = self.settings.shutdown.clone();
         let accepting = shutdown.start_loop();
         let stopped = match accepting {
-            Some(_) => self.accept(&port.listener).map(|()| self.sweep(&port.listener)),
+            Some(_) => self
+                .accept(&port.listener)
+                .map(|()| self.sweep(&port.listener)),
             None => Ok(()),
         };
         drop(port);
@@ -59,7 +67,10 @@ impl<L: Listener, H: Fn(L::Stream) + Send + Sync + 'static> AcceptLoop<L, H> {
             Ok(()) => Ok(shutdown.drain(deadline)),
             // Other servers may be carrying on under the same shutdown, so wait only for our own.
             Err(error) => {
-                let _ = self.tasks.iter().try_for_each(|task| task.wait_within(deadline));
+                let _ = self
+                    .tasks
+                    .iter()
+                    .try_for_each(|task| task.wait_within(deadline));
                 Err(error)
             }
         };
@@ -84,7 +95,9 @@ impl<L: Listener, H: Fn(L::Stream) + Send + Sync + 'static> AcceptLoop<L, H> {
                 if !self.held.is_empty() {
                     return Poll::Ready(Event::SlotForHeld);
                 }
-                listener.poll_readable(cx, || accept_now(listener)).map(Event::Accepted)
+                listener
+                    .poll_readable(cx, || accept_now(listener))
+                    .map(Event::Accepted)
             });
             let handed_off = match block_on_within(Deadline::NEVER, next)? {
                 Event::Shutdown => return Ok(()),
@@ -127,7 +140,12 @@ impl<L: Listener, H: Fn(L::Stream) + Send + Sync + 'static> AcceptLoop<L, H> {
 
     /// Applies the cap to a new connection.
     fn admit(&mut self, stream: L::Stream) -> Result<(), NoTask> {
-        let Builder { cap, shutdown, refusal, .. } = &self.settings;
+        let Builder {
+            cap,
+            shutdown,
+            refusal,
+            ..
+        } = &self.settings;
         if cap.policy == Policy::Wait {
             self.held.push_back((stream, shutdown.enter()));
             return self.hand_off_held();
@@ -169,10 +187,12 @@ impl<L: Listener, H: Fn(L::Stream) + Send + Sync + 'static> AcceptLoop<L, H> {
             _open: self.counters.record_open(),
             _admission: Admission::new(slot, work),
         };
-        let task = thread::Builder::new().spawn(move || connection.run()).map_err(|error| {
-            self.report(&error);
-            NoTask
-        })?;
+        let task = thread::Builder::new()
+            .spawn(move || connection.run())
+            .map_err(|error| {
+                self.report(&error);
+                NoTask
+            })?;
         // Leaving room for as many again makes the scan cost a constant amount a connection.
         if self.tasks.len() == self.tasks.capacity() {
             self.tasks.retain(|task| !task.is_finished());

@@ -25,7 +25,11 @@ impl Cap {
     ///
     /// This suits HTTP/2, where the open connections go on taking requests.
     pub fn wait(limit: usize) -> Self {
-        Self { slots: Slots::new(limit), policy: Policy::Wait, limit }
+        Self {
+            slots: Slots::new(limit),
+            policy: Policy::Wait,
+            limit,
+        }
     }
 
     /// At the limit, accept, send the [refusal](super::Builder::refusal) and close.
@@ -33,7 +37,11 @@ impl Cap {
     /// This suits HTTP/1.1, where a server that stopped accepting would leave its health checks
     /// unanswered. A refusal spawns no task and never waits for the peer.
     pub fn refuse(limit: usize) -> Self {
-        Self { slots: Slots::new(limit), policy: Policy::Refuse, limit }
+        Self {
+            slots: Slots::new(limit),
+            policy: Policy::Refuse,
+            limit,
+        }
     }
 
     /// How many slots there are.

@@ -44,7 +44,10 @@ impl Counters {
     }
 
     pub(super) fn feeding(totals: Option<Self>) -> Self {
-        Self(Arc::new(Shared { totals, ..Shared::default() }))
+        Self(Arc::new(Shared {
+            totals,
+            ..Shared::default()
+        }))
     }
 
     pub(super) fn record_open(&self) -> Open {

@@ -38,8 +38,16 @@ struct Locked<T> {
 
 impl<T> Watched<T> {
     fn new(value: T, condition: fn(&T) -> bool) -> Self {
-        let locked = Mutex::new(Locked { value, waiters: BTreeMap::new(), next_key: 0 });
-        Self { condition, locked, round: AtomicUsize::new(0) }
+        let locked = Mutex::new(Locked {
+            value,
+            waiters: BTreeMap::new(),
+            next_key: 0,
+        });
+        Self {
+            condition,
+            locked,
+            round: AtomicUsize::new(0),
+        }
     }
 
     fn read<R>(&self, look: impl FnOnce(&T) -> R) -> R {
@@ -60,7 +68,10 @@ impl<T> Watched<T> {
     }
 
     fn reached(&self) -> Reached<'_, T> {
-        Reached { watched: self, entry: None }
+        Reached {
+            watched: self,
+            entry: None,
+        }
     }
 }
 
@@ -103,7 +114,11 @@ impl<T> Future for Reached<'_, T> {
         locked.next_key += 1;
         locked.waiters.insert(key, cx.waker().clone());
         let round = watched.round.load(Ordering::Relaxed);
-        self.entry = Some(Entry { key, round, waker: cx.waker().clone() });
+        self.entry = Some(Entry {
+            key,
+            round,
+            waker: cx.waker().clone(),
+        });
         Poll::Pending
     }
 }
@@ -135,7 +150,8 @@ impl Slots {
     }
 
     pub(super) fn take(self: &Arc<Self>) -> Option<Slot> {
-        self.0.update(|free| free.checked_sub(1).map(|left| *free = left))?;
+        self.0
+            .update(|free| free.checked_sub(1).map(|left| *free = left))?;
         Some(Slot(Arc::clone(self)))
     }
 }
@@ -215,7 +231,8 @@ impl Ledger {
 
     /// Counts a loop as accepting, unless shutdown has been requested.
     pub(super) fn start_loop(self: &Arc<Self>) -> Option<Accepting> {
-        self.work.update(|work| (!work.requested).then(|| work.loops += 1))?;
+        self.work
+            .update(|work| (!work.requested).then(|| work.loops += 1))?;
         Some(Accepting(Arc::clone(self)))
     }
 }
@@ -250,6 +267,9 @@ pub(super) struct Admission {
 
 impl Admission {
     pub(super) fn new(slot: Slot, work: InFlight) -> Self {
-        Self { _slot: slot, _work: work }
+        Self {
+            _slot: slot,
+            _work: work,
+        }
     }
 }

@@ -66,7 +66,9 @@ mod tests {
     fn pauses_in_ms(codes: &[i32]) -> Vec<Option<u128>> {
         let mut failures = Failures::default();
         let errors = codes.iter().map(|&code| io::Error::from_raw_os_error(code));
-        errors.map(|error| failures.after_accept(&error).map(|pause| pause.as_millis())).collect()
+        errors
+            .map(|error| failures.after_accept(&error).map(|pause| pause.as_millis()))
+            .collect()
     }
 
     #[test]
@@ -83,7 +85,15 @@ mod tests {
 
     #[test]
     fn only_32_other_errors_in_a_row_give_up() {
-        let codes = [&[libc::EINVAL; 31][..], &[libc::ECONNABORTED], &[libc::EINVAL; 32]].concat();
-        assert_eq!(pauses_in_ms(&codes).iter().position(Option::is_none), Some(63));
+        let codes = [
+            &[libc::EINVAL; 31][..],
+            &[libc::ECONNABORTED],
+            &[libc::EINVAL; 32],
+        ]
+        .concat();
+        assert_eq!(
+            pauses_in_ms(&codes).iter().position(Option::is_none),
+            Some(63)
+        );
     }
 }

@@ -84,7 +84,9 @@ impl Reaper {
     fn start() -> io::Result<Arc<Self>> {
         let reaper = Arc::<Self>::default();
         let shared = Arc::clone(&reaper);
-        std::thread::Builder::new().name("sapwood-reaper".into()).spawn(move || shared.run())?;
+        std::thread::Builder::new()
+            .name("sapwood-reaper".into())
+            .spawn(move || shared.run())?;
         Ok(reaper)
     }
 
@@ -92,7 +94,11 @@ impl Reaper {
         let (deadline, allowance) = (Deadline::after(MAX_TIME), AtomicUsize::new(MAX_BYTES));
         let mut queue = self.0.lock();
         let evicted = (queue.sockets.len() == MAX_SOCKETS).then(|| queue.sockets.pop_front());
-        queue.sockets.push_back(Arc::new(Lingering { stream, deadline, allowance }));
+        queue.sockets.push_back(Arc::new(Lingering {
+            stream,
+            deadline,
+            allowance,
+        }));
         let waker = queue.waker.take();
         drop(queue);
         if let Some(oldest) = evicted.flatten() {
@@ -110,7 +116,11 @@ impl Reaper {
             let current = deadline;
             let until_deadline_changes = poll_fn(|cx| {
                 deadline = self.tend(cx, &mut scratch);
-                if deadline == current { Poll::Pending } else { Poll::Ready(()) }
+                if deadline == current {
+                    Poll::Pending
+                } else {
+                    Poll::Ready(())
+                }
             });
             let _ = block_on_within(current, until_deadline_changes);
         }
@@ -129,8 +139,13 @@ impl Reaper {
         }
 
         let mut queue = self.0.lock();
-        queue.sockets.retain(|socket| socket.allowance.load(Ordering::Relaxed) > 0);
-        queue.sockets.front().map_or(Deadline::NEVER, |oldest| oldest.deadline)
+        queue
+            .sockets
+            .retain(|socket| socket.allowance.load(Ordering::Relaxed) > 0);
+        queue
+            .sockets
+            .front()
+            .map_or(Deadline::NEVER, |oldest| oldest.deadline)
     }
 }
 

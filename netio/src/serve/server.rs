@@ -105,8 +105,15 @@ impl Builder {
     /// Takes over a TCP or Unix listener, bound here or inherited, and sets its backlog.
     pub fn adopt<L: Listener>(self, listener: L) -> io::Result<Server<L>> {
         SockRef::from(&listener).listen(self.backlog.into())?;
-        let port = Port { listener, _registration: self.shutdown.register_listener() };
-        Ok(Server { port, counters: Counters::feeding(self.totals.clone()), settings: self })
+        let port = Port {
+            listener,
+            _registration: self.shutdown.register_listener(),
+        };
+        Ok(Server {
+            port,
+            counters: Counters::feeding(self.totals.clone()),
+            settings: self,
+        })
     }
 }
 

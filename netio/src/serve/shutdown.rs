@@ -58,7 +58,10 @@ impl Shutdown {
         Self(Arc::new(Shared {
             ledger: Ledger::new(),
             listeners: AtomicUsize::new(0),
-            clock: Mutex::new(Clock { started: None, grace: DEFAULT_GRACE }),
+            clock: Mutex::new(Clock {
+                started: None,
+                grace: DEFAULT_GRACE,
+            }),
         }))
     }
 
@@ -81,13 +84,15 @@ impl Shutdown {
     pub fn on_signals(&self) -> io::Result<()> {
         let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
         let shutdown = self.clone();
-        std::thread::Builder::new().name("sapwood-signals".into()).spawn(move || {
-            // The wait can fail for lack of descriptors, which is no reason to stop listening.
-            while signals.recv().is_err() {
-                std::thread::sleep(Duration::from_millis(100));
-            }
-            shutdown.request();
-        })?;
+        std::thread::Builder::new()
+            .name("sapwood-signals".into())
+            .spawn(move || {
+                // The wait can fail for lack of descriptors, which is no reason to stop listening.
+                while signals.recv().is_err() {
+                    std::thread::sleep(Duration::from_millis(100));
+                }
+                shutdown.request();
+            })?;
         Ok(())
     }
 
@@ -108,7 +113,10 @@ impl Shutdown {
 
     /// The request as a future, for waiting on it and on a socket or a channel in one `select`.
     pub fn when_requested(&self) -> Requested<'_> {
-        Requested { shutdown: self, announcement: self.0.ledger.announcement() }
+        Requested {
+            shutdown: self,
+            announcement: self.0.ledger.announcement(),
+        }
     }
 
     /// How many listeners are bound and not yet closed.
@@ -156,7 +164,9 @@ impl Shutdown {
     pub(super) fn grace_deadline(&self) -> Deadline {
         let clock = self.0.clock.lock();
         let started = clock.started.unwrap_or_else(Instant::now);
-        started.checked_add(clock.grace).map_or(Deadline::NEVER, Deadline::from)
+        started
+            .checked_add(clock.grace)
+            .map_or(Deadline::NEVER, Deadline::from)
     }
 
     pub(super) fn start_loop(&self) -> Option<Accepting> {

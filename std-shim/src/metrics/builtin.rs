@@ -18,23 +18,75 @@ impl Collector for Builtin {
         let runtime = Handle::current();
         let stats = runtime.stats();
         let gauges = [
-            ("http_server_connections", "Connections being served.", TOTALS.open()),
-            ("sapwood_tasks", "Tasks spawned and not finished.", stats.live_tasks),
-            ("sapwood_pooled_stacks", "Stacks kept for reuse.", stats.pooled_stacks),
-            ("sapwood_workers", "Worker threads.", runtime.workers() as u64),
+            (
+                "http_server_connections",
+                "Connections being served.",
+                TOTALS.open(),
+            ),
+            (
+                "sapwood_tasks",
+                "Tasks spawned and not finished.",
+                stats.live_tasks,
+            ),
+            (
+                "sapwood_pooled_stacks",
+                "Stacks kept for reuse.",
+                stats.pooled_stacks,
+            ),
+            (
+                "sapwood_workers",
+                "Worker threads.",
+                runtime.workers() as u64,
+            ),
         ];
         let counters = [
-            ("http_server_connections_admitted", "Connections given a slot.", TOTALS.admitted()),
-            ("http_server_connections_refused", "Connections refused at the cap.", TOTALS.refused()),
-            ("http_server_accept_errors", "Failures to accept a connection.", TOTALS.errors()),
+            (
+                "http_server_connections_admitted",
+                "Connections given a slot.",
+                TOTALS.admitted(),
+            ),
+            (
+                "http_server_connections_refused",
+                "Connections refused at the cap.",
+                TOTALS.refused(),
+            ),
+            (
+                "http_server_accept_errors",
+                "Failures to accept a connection.",
+                TOTALS.errors(),
+            ),
             ("sapwood_spawns", "Tasks spawned.", stats.spawns),
             ("sapwood_parks", "Times that a task parked.", stats.parks),
-            ("sapwood_local_wakes", "Wakes from the task's own worker.", stats.local_wakes),
-            ("sapwood_remote_wakes", "Wakes from another thread.", stats.remote_wakes),
-            ("sapwood_steals", "Tasks taken from another worker.", stats.steals),
-            ("sapwood_migrations", "Started tasks that changed worker.", stats.migrations),
-            ("sapwood_polls", "Times that a worker polled for I/O.", stats.polls),
-            ("sapwood_preemptions", "Times that a task was made to yield.", stats.preemptions),
+            (
+                "sapwood_local_wakes",
+                "Wakes from the task's own worker.",
+                stats.local_wakes,
+            ),
+            (
+                "sapwood_remote_wakes",
+                "Wakes from another thread.",
+                stats.remote_wakes,
+            ),
+            (
+                "sapwood_steals",
+                "Tasks taken from another worker.",
+                stats.steals,
+            ),
+            (
+                "sapwood_migrations",
+                "Started tasks that changed worker.",
+                stats.migrations,
+            ),
+            (
+                "sapwood_polls",
+                "Times that a worker polled for I/O.",
+                stats.polls,
+            ),
+            (
+                "sapwood_preemptions",
+                "Times that a task was made to yield.",
+                stats.preemptions,
+            ),
         ];
         let mut encode = |name, help, metric: &dyn EncodeMetric| {
             metric.encode(encoder.encode_descriptor(name, help, None, metric.metric_type())?)

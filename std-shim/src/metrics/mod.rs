@@ -62,7 +62,10 @@ pub fn serve(addr: impl ToSocketAddrs) -> io::Result<usize> {
 ///
 /// Its connections count in the drain, but not in the `http_server_*` metrics.
 pub fn builder() -> web::Builder {
-    web::Builder::uncounted().cap(&Cap::wait(64)).timeout(Duration::from_secs(2)).max_body_bytes(0)
+    web::Builder::uncounted()
+        .cap(&Cap::wait(64))
+        .timeout(Duration::from_secs(2))
+        .max_body_bytes(0)
 }
 
 /// Answers `GET /metrics`, and has the connection closed so that no scraper keeps a slot.
@@ -76,11 +79,15 @@ pub fn handler(request: Request) -> Response {
         }
         ("/metrics", _) => {
             let mut response = plain_response(StatusCode::METHOD_NOT_ALLOWED);
-            response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+            response
+                .headers_mut()
+                .insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
             response
         }
         _ => plain_response(StatusCode::NOT_FOUND),
     };
-    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    response
+        .headers_mut()
+        .insert(CONNECTION, HeaderValue::from_static("close"));
     response
 }

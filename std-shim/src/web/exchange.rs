@@ -55,7 +55,13 @@ impl Exchange {
         };
         *self.request.lock() = Some(Request::from_parts(head, body));
         // No waker is needed: `poll_with` polls again as soon as it has the response.
-        poll_fn(|_| self.response.lock().take().map_or(Poll::Pending, Poll::Ready)).await
+        poll_fn(|_| {
+            self.response
+                .lock()
+                .take()
+                .map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
     }
 
     /// The rest of a body that was not read to its end.
@@ -75,7 +81,9 @@ impl Exchange {
             if polled.is_ready() || cancel::requested() {
                 return polled;
             }
-            let Some(request) = self.request.lock().take() else { return polled };
+            let Some(request) = self.request.lock().take() else {
+                return polled;
+            };
             let response = panic::catch_unwind(AssertUnwindSafe(|| (service.handler)(request)))
                 .unwrap_or_else(|_| plain_response(StatusCode::INTERNAL_SERVER_ERROR));
             *self.response.lock() = Some(response);
@@ -97,7 +105,9 @@ pub(super) fn poll_out_of_line<F: Future>(
 pub(crate) fn plain_response(status: StatusCode) -> Response {
     let mut response = Response::new(format!("{status}\n").into());
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
     response
 }
 
@@ -114,12 +124,18 @@ async fn read_body(body: &mut Incoming, limits: &Limits) -> Result<Bytes, Status
             if let Poll::Ready(frame) = Pin::new(&mut *body).poll_frame(cx) {
                 return Poll::Ready(frame.transpose().map_err(|_| StatusCode::BAD_REQUEST));
             }
-            let timeout = timeout
-                .get_or_insert_with(|| Box::pin(Sleep::until(Deadline::after(limits.body_timeout))));
-            timeout.as_mut().poll(cx).map(|()| Err(StatusCode::REQUEST_TIMEOUT))
+            let timeout = timeout.get_or_insert_with(|| {
+                Box::pin(Sleep::until(Deadline::after(limits.body_timeout)))
+            });
+            timeout
+                .as_mut()
+                .poll(cx)
+                .map(|()| Err(StatusCode::REQUEST_TIMEOUT))
         });
         let Some(frame) = next.await? else { break };
-        let Ok(data) = frame.into_data() else { continue };
+        let Ok(data) = frame.into_data() else {
+            continue;
+        };
         if data.len() > limits.body_bytes - received.len() {
             return Err(StatusCode::PAYLOAD_TOO_LARGE);
         }

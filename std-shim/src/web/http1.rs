@@ -57,7 +57,9 @@ enum End {
 }
 
 pub(super) fn serve(transport: impl Transport, wire: &Wire<'_>, service: &Service) {
-    let Service { limits, shutdown, .. } = service;
+    let Service {
+        limits, shutdown, ..
+    } = service;
     let exchange = Exchange::default();
     let phase = Cell::new(Phase::Silent(Deadline::after(limits.head_timeout)));
     let body_unread = Cell::new(false);
@@ -67,7 +69,9 @@ pub(super) fn serve(transport: impl Transport, wire: &Wire<'_>, service: &Servic
         let mut response = exchange.respond(request, limits).await;
         body_unread.set(exchange.take_rejected().is_some());
         if body_unread.get() || shutdown.requested() {
-            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            response
+                .headers_mut()
+                .insert(CONNECTION, HeaderValue::from_static("close"));
         }
         phase.set(Phase::Response);
         wire.take_heard();
@@ -77,7 +81,9 @@ pub(super) fn serve(transport: impl Transport, wire: &Wire<'_>, service: &Servic
     let mut builder = Builder::new();
     builder.half_close(true).header_read_timeout(None);
     // The limit on a head bounds the read buffer, which is otherwise only as large as one read.
-    builder.max_header_size(limits.head_bytes).max_buf_size(limits.head_bytes.max(256 << 10));
+    builder
+        .max_header_size(limits.head_bytes)
+        .max_buf_size(limits.head_bytes.max(256 << 10));
 
     let mut io = Io::new(transport, None);
     loop {

@@ -27,7 +27,11 @@ pub(super) fn serve(transport: impl Transport, wire: &Wire<'_>, service: &Servic
     let mut io = Io::new(transport, Some(&input_ended));
 
     thread::scope(|scope| {
-        let mut builder = Builder::new(Spawner { scope, streams: &streams, service });
+        let mut builder = Builder::new(Spawner {
+            scope,
+            streams: &streams,
+            service,
+        });
         builder.max_concurrent_streams(limits.streams);
         builder.max_header_list_size(limits.head_bytes.try_into().unwrap_or(u32::MAX));
         let respond = service_fn(|request| streams.open(request, limits));
@@ -63,7 +67,11 @@ pub(super) fn serve(transport: impl Transport, wire: &Wire<'_>, service: &Servic
                     return Poll::Ready(false);
                 }
                 Pin::new(&mut connection).graceful_shutdown();
-                patience.go_away(if patience.served { limits.idle_timeout } else { Duration::ZERO });
+                patience.go_away(if patience.served {
+                    limits.idle_timeout
+                } else {
+                    Duration::ZERO
+                });
             }
         });
         let closed_by_hyper = block_on_within(Deadline::NEVER, closed_by_hyper) == Ok(true);
@@ -131,12 +139,20 @@ impl Patience {
             Wait::Write(deadline)
         } else if activity.unsent {
             let limit = self.write_timeout;
-            Wait::Write(*self.window_deadline.get_or_insert_with(|| Deadline::after(limit)))
+            Wait::Write(
+                *self
+                    .window_deadline
+                    .get_or_insert_with(|| Deadline::after(limit)),
+            )
         } else if activity.busy {
             Wait::Handlers
         } else {
             let limit = self.idle_timeout;
-            Wait::Request(*self.idle_deadline.get_or_insert_with(|| Deadline::after(limit)))
+            Wait::Request(
+                *self
+                    .idle_deadline
+                    .get_or_insert_with(|| Deadline::after(limit)),
+            )
         }
     }
 }

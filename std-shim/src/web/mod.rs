@@ -40,9 +40,9 @@ use std::io;
 use std::net::SocketAddr;
 
 pub use bytes::Bytes;
-pub use http;
 #[cfg(feature = "metrics")]
 pub(crate) use exchange::plain_response;
+pub use http;
 #[cfg(feature = "metrics")]
 pub(crate) use server::TOTALS;
 pub use server::{Builder, Server};
@@ -78,7 +78,10 @@ pub fn listen_tls<B: Into<Bytes>>(
     key: impl AsRef<std::path::Path>,
     handler: impl Fn(Request) -> Response<B> + Send + Sync + 'static,
 ) -> io::Result<usize> {
-    Server::builder().tls(Tls::from_pem_files(certificate, key)?).bind(addr)?.serve(handler)
+    Server::builder()
+        .tls(Tls::from_pem_files(certificate, key)?)
+        .bind(addr)?
+        .serve(handler)
 }
 
 /// As [`listen`], but HTTP/2 without TLS, for clients that know to expect it.

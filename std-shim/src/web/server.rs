@@ -62,7 +62,13 @@ impl Builder {
             streams: 100,
         };
         let accept = serve::Server::builder();
-        Self { accept, protocol: Protocol::Http1, cap: None, max_connections: 512, limits }
+        Self {
+            accept,
+            protocol: Protocol::Http1,
+            cap: None,
+            max_connections: 512,
+            limits,
+        }
     }
 
     /// Speaks HTTP/2 without TLS. There is no upgrade from HTTP/1.1.
@@ -116,7 +122,10 @@ impl Builder {
 
     /// Sets all five of the timeouts below. None of them limits a handler.
     pub fn timeout(self, limit: Duration) -> Self {
-        let reads = self.handshake_timeout(limit).head_timeout(limit).body_timeout(limit);
+        let reads = self
+            .handshake_timeout(limit)
+            .head_timeout(limit)
+            .body_timeout(limit);
         reads.write_timeout(limit).idle_timeout(limit)
     }
 
@@ -185,7 +194,13 @@ impl Builder {
         self,
         listen: impl FnOnce(serve::Builder) -> io::Result<serve::Server>,
     ) -> io::Result<Server> {
-        let Self { mut accept, protocol, cap, max_connections, limits } = self;
+        let Self {
+            mut accept,
+            protocol,
+            cap,
+            max_connections,
+            limits,
+        } = self;
         let cap = cap.unwrap_or_else(|| match protocol {
             Protocol::H2c => Cap::wait(max_connections),
             _ => Cap::refuse(max_connections),
@@ -193,7 +208,11 @@ impl Builder {
         if !matches!(protocol, Protocol::Http1) {
             accept = accept.refusal(b"");
         }
-        Ok(Server { accept: listen(accept.cap(&cap))?, protocol, limits })
+        Ok(Server {
+            accept: listen(accept.cap(&cap))?,
+            protocol,
+            limits,
+        })
     }
 }
 
@@ -236,9 +255,17 @@ impl Server {
         self,
         handler: impl Fn(Request) -> Response<B> + Send + Sync + 'static,
     ) -> io::Result<usize> {
-        let Self { accept, protocol, limits } = self;
+        let Self {
+            accept,
+            protocol,
+            limits,
+        } = self;
         let handler = Box::new(move |request| handler(request).map(B::into));
-        let service = Service { handler, limits, shutdown: accept.shutdown().clone() };
+        let service = Service {
+            handler,
+            limits,
+            shutdown: accept.shutdown().clone(),
+        };
         accept.serve(move |stream| protocol.speak(&stream, &service))
     }
 }

@@ -90,7 +90,11 @@ impl Streams {
 
     pub(super) fn poll_tasks_ended(&self, cx: &Context<'_>) -> Poll<()> {
         self.watch(cx);
-        if self.0.lock().count(Count::Tasks) == 0 { Poll::Ready(()) } else { Poll::Pending }
+        if self.0.lock().count(Count::Tasks) == 0 {
+            Poll::Ready(())
+        } else {
+            Poll::Pending
+        }
     }
 
     /// Makes the future that answers a new stream, or refuses it if too many handlers are running.
@@ -113,16 +117,24 @@ impl Streams {
             if matches!(head.status.as_u16(), 204 | 304) {
                 bytes.clear();
             } else if head_only && !bytes.is_empty() {
-                head.headers.entry(CONTENT_LENGTH).or_insert(mem::take(&mut bytes).len().into());
+                head.headers
+                    .entry(CONTENT_LENGTH)
+                    .or_insert(mem::take(&mut bytes).len().into());
             }
-            let data = (!bytes.is_empty()).then(|| Data { bytes, held: self.hold(Count::Bodies) });
+            let data = (!bytes.is_empty()).then(|| Data {
+                bytes,
+                held: self.hold(Count::Bodies),
+            });
             Ok(Response::from_parts(head, ResponseBody(data)))
         }
     }
 
     fn hold(&self, count: Count) -> Held {
         self.0.lock().counts[count as usize] += 1;
-        Held { streams: self.clone(), count }
+        Held {
+            streams: self.clone(),
+            count,
+        }
     }
 }
 

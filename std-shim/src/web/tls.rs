@@ -33,22 +33,41 @@ impl Tls {
         let (certificate, key) = (certificate.as_ref(), key.as_ref());
         let chain = read_pem(certificate, "certificate", |text| {
             let chain = CertificateDer::pem_slice_iter(text).collect::<Result<Vec<_>, _>>()?;
-            if chain.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(chain) }
+            if chain.is_empty() {
+                Err(pem::Error::NoItemsFound)
+            } else {
+                Ok(chain)
+            }
         })?;
-        let secret = read_pem(key, "unencrypted private key", PrivateKeyDer::from_pem_slice)?;
+        let secret = read_pem(
+            key,
+            "unencrypted private key",
+            PrivateKeyDer::from_pem_slice,
+        )?;
 
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is light to build")]
+        #[allow(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, but is light to build"
+        )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let mut config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
-            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, secret))
+            .and_then(|builder| {
+                builder
+                    .with_no_client_auth()
+                    .with_single_cert(chain, secret)
+            })
             .map_err(|error| {
                 let (certificate, key) = (certificate.display(), key.display());
                 let message = match error {
                     rustls::Error::InconsistentKeys(_) => {
-                        format!("the key in {key} is not that of the first certificate in {certificate}")
+                        format!(
+                            "the key in {key} is not that of the first certificate in {certificate}"
+                        )
                     }
-                    _ => format!("cannot use the certificate {certificate} with the key {key}: {error}"),
+                    _ => format!(
+                        "cannot use the certificate {certificate} with the key {key}: {error}"
+                    ),
                 };
                 io::Error::new(io::ErrorKind::InvalidData, message)
             })?;
@@ -74,7 +93,9 @@ impl Tls {
             });
             timeout.as_mut().poll(cx).map(|()| None)
         });
-        let Ok(Some(stream)) = block_on_within(Deadline::NEVER, in_time) else { return };
+        let Ok(Some(stream)) = block_on_within(Deadline::NEVER, in_time) else {
+            return;
+        };
 
         let session = stream.get_ref().1;
         if session.wants_read() {

@@ -66,7 +66,10 @@ impl<'a> Wire<'a> {
 
     /// Whether bytes are waiting. This asks the kernel, which knows before the reactor does.
     pub(super) fn has_unread(&self) -> bool {
-        matches!(SockRef::from(self.stream).peek(&mut [MaybeUninit::uninit()]), Ok(1..))
+        matches!(
+            SockRef::from(self.stream).peek(&mut [MaybeUninit::uninit()]),
+            Ok(1..)
+        )
     }
 
     /// While a write is stalled, when to give up on it.
@@ -91,7 +94,8 @@ impl<'a> Wire<'a> {
         if written.is_ready() {
             self.write_deadline.set(None);
         } else if self.write_deadline.get().is_none() {
-            self.write_deadline.set(Some(Deadline::after(self.write_timeout)));
+            self.write_deadline
+                .set(Some(Deadline::after(self.write_timeout)));
         }
         written
     }
@@ -153,7 +157,12 @@ pub(super) struct Io<'a, T> {
 
 impl<'a, T: Transport> Io<'a, T> {
     pub(super) fn new(transport: T, ended: Option<&'a Cell<bool>>) -> Self {
-        Self { transport, scratch: vec![0; FIRST_READ_SIZE], unread: Bytes::new(), ended }
+        Self {
+            transport,
+            scratch: vec![0; FIRST_READ_SIZE],
+            unread: Bytes::new(),
+            ended,
+        }
     }
 
     /// Puts back bytes that hyper read and did not use.
@@ -173,7 +182,12 @@ impl<T: Transport> hyper::rt::Read for Io<'_, T> {
         cx: &mut Context<'_>,
         mut buf: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
-        let Io { transport, scratch, unread, ended } = self.get_mut();
+        let Io {
+            transport,
+            scratch,
+            unread,
+            ended,
+        } = self.get_mut();
         if !unread.is_empty() {
             buf.put_slice(&unread.split_to(unread.len().min(buf.remaining())));
             return Poll::Ready(Ok(()));

@@ -58,7 +58,12 @@ fn a_loop_that_loses_the_slot_to_another_hears_of_its_return() {
         let slots = Slots::new(1);
         let (slot, shared) = (slots.take(), Arc::clone(&slots));
         let mut vacancy = pin!(slots.vacancy());
-        assert!(vacancy.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+        assert!(
+            vacancy
+                .as_mut()
+                .poll(&mut Context::from_waker(Waker::noop()))
+                .is_pending()
+        );
         thread::spawn(move || {
             drop(slot);
             drop(shared.take());

@@ -5,6 +5,7 @@
 //! breaks each protocol in turn and checks that its model notices.
 #![cfg(test)]
 
+mod drain;
 mod gate;
 mod prim;
 mod readiness;

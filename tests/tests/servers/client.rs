@@ -33,24 +33,37 @@ pub trait Client: Read + Write {
             head.push(byte[0].to_ascii_lowercase());
         }
         let head = String::from_utf8(head).unwrap();
-        let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
+        let length = head
+            .lines()
+            .find_map(|line| line.strip_prefix("content-length: "));
         let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
         self.read_exact(&mut body).expect("a whole response body");
         let status = head[9..12].parse().unwrap();
-        Answer { status, head, body: String::from_utf8(body).unwrap() }
+        Answer {
+            status,
+            head,
+            body: String::from_utf8(body).unwrap(),
+        }
     }
 
     /// Asserts an orderly end, with nothing before it.
     #[track_caller]
     fn assert_eof(&mut self) {
-        assert_eq!(self.read(&mut [0]).expect("the end of the stream, not a reset"), 0);
+        assert_eq!(
+            self.read(&mut [0])
+                .expect("the end of the stream, not a reset"),
+            0
+        );
     }
 
     /// Asserts an end or a reset, with nothing before it.
     #[track_caller]
     fn assert_dropped(&mut self) {
         let read = self.read(&mut [0]).map_err(|error| error.kind());
-        assert!(matches!(read, Ok(0) | Err(ErrorKind::ConnectionReset)), "{read:?}");
+        assert!(
+            matches!(read, Ok(0) | Err(ErrorKind::ConnectionReset)),
+            "{read:?}"
+        );
     }
 }
 

@@ -209,5 +209,8 @@ fn each_of_the_three_signals_requests_shutdown() {
             assert_eq!(shutdown.wait_within(Duration::from_secs(30)), Ok(()));
         }
     });
-    assert!(child.as_ref().is_none_or(|child| child.status.success()), "{child:?}");
+    assert!(
+        child.as_ref().is_none_or(|child| child.status.success()),
+        "{child:?}"
+    );
 }

@@ -22,7 +22,14 @@ impl Exhaustion {
     fn meets(rig: &Rig) -> (Self, TcpStream) {
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
         let usual = getrlimit(Resource::Nofile);
-        setrlimit(Resource::Nofile, Rlimit { current: Some(3), ..usual }).unwrap();
+        setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: Some(3),
+                ..usual
+            },
+        )
+        .unwrap();
         socket.connect(&rig.addr.into()).unwrap();
         (Self(usual), OwnedFd::from(socket).into())
     }
@@ -37,7 +44,10 @@ impl Drop for Exhaustion {
 /// Runs in a process of its own, because the limit on descriptors is the whole process's.
 fn alone(test: impl FnOnce()) {
     let child = isolated(test);
-    assert!(child.as_ref().is_none_or(|child| child.status.success()), "{child:?}");
+    assert!(
+        child.as_ref().is_none_or(|child| child.status.success()),
+        "{child:?}"
+    );
 }
 
 /// An echo server whose loop is known to be running, and the connection that shows it.

@@ -29,20 +29,25 @@ pub struct Frames<S>(pub S);
 
 impl<S: Read + Write> Frames<S> {
     pub fn open(mut stream: S, settings: &[u8]) -> Self {
-        stream.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").unwrap();
+        stream
+            .write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
+            .unwrap();
         let mut frames = Self(stream);
         frames.send(SETTINGS, 0, 0, settings);
         frames
     }
 
     pub fn send(&mut self, kind: u8, flags: u8, stream: u32, payload: &[u8]) {
-        self.0.write_all(&encode(kind, flags, stream, payload)).unwrap();
+        self.0
+            .write_all(&encode(kind, flags, stream, payload))
+            .unwrap();
     }
 
     pub fn send_head(&mut self, stream: u32, method: &str, path: &str, flags: u8) {
         // Literal values under the names of the HPACK static table: method, scheme, path, authority.
         let fields = [(2, method), (6, "http"), (4, path), (1, "test")];
-        let block = fields.map(|(name, value)| [&[name, value.len() as u8], value.as_bytes()].concat());
+        let block =
+            fields.map(|(name, value)| [&[name, value.len() as u8], value.as_bytes()].concat());
         self.send(HEADERS, END_HEADERS | flags, stream, &block.concat());
     }
 
@@ -62,13 +67,20 @@ impl<S: Read + Write> Frames<S> {
         let mut payload = vec![0; u32::from_be_bytes([0, head[0], head[1], head[2]]) as usize];
         self.0.read_exact(&mut payload).ok()?;
         let stream = u32::from_be_bytes(head[5..].try_into().unwrap());
-        Some(Frame { kind: head[3], flags: head[4], stream, payload })
+        Some(Frame {
+            kind: head[3],
+            flags: head[4],
+            stream,
+            payload,
+        })
     }
 
     /// Skips to the next frame of a kind.
     #[track_caller]
     pub fn next(&mut self, kind: u8) -> Frame {
-        std::iter::from_fn(|| self.read()).find(|frame| frame.kind == kind).expect("another frame")
+        std::iter::from_fn(|| self.read())
+            .find(|frame| frame.kind == kind)
+            .expect("another frame")
     }
 
     /// The rest of a stream's body. The frames of other streams are skipped.
@@ -92,7 +104,9 @@ impl<S: Read + Write> Frames<S> {
 
     /// The kinds of all the frames up to the end of the connection.
     pub fn rest(&mut self) -> Vec<u8> {
-        std::iter::from_fn(|| self.read()).map(|frame| frame.kind).collect()
+        std::iter::from_fn(|| self.read())
+            .map(|frame| frame.kind)
+            .collect()
     }
 }
 

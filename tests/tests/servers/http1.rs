@@ -12,8 +12,12 @@ use crate::rig::*;
 
 /// Sends a byte every few milliseconds until the server answers or closes.
 fn trickle(mut peer: &sapwood::net::TcpStream) {
-    peer.set_read_timeout(Some(Duration::from_millis(10))).unwrap();
-    while peer.peek(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+    peer.set_read_timeout(Some(Duration::from_millis(10)))
+        .unwrap();
+    while peer
+        .peek(&mut [0])
+        .is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+    {
         let _ = peer.write(b"x");
     }
     peer.set_read_timeout(None).unwrap();

@@ -45,12 +45,18 @@ fn each_serves_its_protocol_until_the_global_shutdown() {
         assert_eq!(identity.client(connect(secure), &[]).get("/").body, "pong");
         assert_eq!(Frames::open(connect(h2c), &[]).get(1, "/ping"), "pong");
         let text = connect(scrape).get("/metrics").body;
-        assert!(text.contains("\nhttp_server_connections_admitted_total "), "{text}");
+        assert!(
+            text.contains("\nhttp_server_connections_admitted_total "),
+            "{text}"
+        );
 
         Shutdown::global().request();
         for server in servers {
             assert_eq!(server.join().unwrap().unwrap(), 0);
         }
     });
-    assert!(child.as_ref().is_none_or(|child| child.status.success()), "{child:?}");
+    assert!(
+        child.as_ref().is_none_or(|child| child.status.success()),
+        "{child:?}"
+    );
 }

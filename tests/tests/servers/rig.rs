@@ -42,7 +42,12 @@ pub struct Rig {
 impl Rig {
     /// A bare accept loop that runs [`echo`].
     pub fn echo(cap: &Cap) -> Self {
-        Self::bare(serve::Server::builder().cap(cap).shutdown(&patient_shutdown()), echo)
+        Self::bare(
+            serve::Server::builder()
+                .cap(cap)
+                .shutdown(&patient_shutdown()),
+            echo,
+        )
     }
 
     pub fn bare(
@@ -64,7 +69,10 @@ impl Rig {
         let gate = Gate::default();
         let held = gate.clone();
         let builder = configure(web::Server::builder().timeout(LONG));
-        Self { gate, ..Self::web_with(builder, move |request| route(request, &held)) }
+        Self {
+            gate,
+            ..Self::web_with(builder, move |request| route(request, &held))
+        }
     }
 
     pub fn web_with(
@@ -114,7 +122,10 @@ impl Rig {
         self.shutdown.request();
         let (shutdown, counters) = (self.shutdown.clone(), self.counters.clone());
         assert_eq!(self.join().unwrap(), 0);
-        assert_eq!((shutdown.listeners(), shutdown.inflight(), counters.open()), (0, 0, 0));
+        assert_eq!(
+            (shutdown.listeners(), shutdown.inflight(), counters.open()),
+            (0, 0, 0)
+        );
     }
 }
 
@@ -163,7 +174,6 @@ impl Gate {
 }
 
 fn route(request: Request, gate: &Gate) -> Response {
-
     Response::new(match request.uri().path() {
         "/ping" => "pong".into(),
         "/echo" => request.into_body(),

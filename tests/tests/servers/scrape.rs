@@ -15,8 +15,13 @@ fn patient_scrapes() -> Rig {
 }
 
 fn sample(text: &str, name: &str) -> u64 {
-    let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
-    value.unwrap_or_else(|| panic!("no {name} in {text}")).parse().unwrap()
+    let value = text
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+    value
+        .unwrap_or_else(|| panic!("no {name} in {text}"))
+        .parse()
+        .unwrap()
 }
 
 scenario! {
@@ -83,12 +88,19 @@ fn every_web_listener_is_counted_and_scrapes_are_not() {
         let scrapes = patient_scrapes();
         let counts = || {
             let text = scrapes.connect().get("/metrics").body;
-            ["connections", "connections_refused_total", "accept_errors_total"]
-                .map(|name| sample(&text, &format!("http_server_{name}")))
+            [
+                "connections",
+                "connections_refused_total",
+                "accept_errors_total",
+            ]
+            .map(|name| sample(&text, &format!("http_server_{name}")))
         };
         assert_eq!(counts(), [0, 0, 0]);
 
-        let (plain, h2c) = (Rig::web(|web| web.max_connections(1)), Rig::web(|web| web.h2c()));
+        let (plain, h2c) = (
+            Rig::web(|web| web.max_connections(1)),
+            Rig::web(|web| web.h2c()),
+        );
         let peers = [plain.admit(), h2c.admit(), h2c.admit()];
         assert_eq!(plain.connect().answer().status, 503);
         assert_eq!(counts(), [3, 1, 0]);
@@ -98,13 +110,24 @@ fn every_web_listener_is_counted_and_scrapes_are_not() {
         h2c.finish();
         assert_eq!(counts(), [0, 1, 0]);
     });
-    assert!(child.as_ref().is_none_or(|child| child.status.success()), "{child:?}");
+    assert!(
+        child.as_ref().is_none_or(|child| child.status.success()),
+        "{child:?}"
+    );
 }
 
 #[test]
 fn a_label_stays_text() {
     let visits = Family::<Vec<(String, String)>, Counter>::default();
     metrics::registry().register("visits", "Visits", visits.clone());
-    visits.get_or_create(&vec![("path".into(), "a\"} 9\nforged 1".into())]).inc();
-    assert_eq!(sample(&metrics::render(), r#"visits_total{path="a\"} 9\nforged 1"}"#), 1);
+    visits
+        .get_or_create(&vec![("path".into(), "a\"} 9\nforged 1".into())])
+        .inc();
+    assert_eq!(
+        sample(
+            &metrics::render(),
+            r#"visits_total{path="a\"} 9\nforged 1"}"#
+        ),
+        1
+    );
 }

@@ -30,11 +30,17 @@ impl Identity {
         Rig::web(|web| configure(web.tls(load(&certificate, &key).unwrap())))
     }
 
-    pub fn client(&self, stream: TcpStream, alpn: &[&str]) -> StreamOwned<ClientConnection, TcpStream> {
+    pub fn client(
+        &self,
+        stream: TcpStream,
+        alpn: &[&str],
+    ) -> StreamOwned<ClientConnection, TcpStream> {
         let mut roots = RootCertStore::empty();
         roots.add(self.0.cert.der().clone()).unwrap();
         #[allow(deprecated, reason = "ring is the only provider in this build")]
-        let mut config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+        let mut config = ClientConfig::builder()
+            .with_root_certificates(roots)
+            .with_no_client_auth();
         config.alpn_protocols = alpn.iter().map(|name| name.as_bytes().to_vec()).collect();
         let session = ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap());
         StreamOwned::new(session.unwrap(), stream)
@@ -151,14 +157,28 @@ fn a_bad_file_is_named_with_what_is_wrong() {
     let encrypted = key.replace("PRIVATE KEY", "ENCRYPTED PRIVATE KEY");
     for (certificate, key, expected) in [
         (&key[..], &certificate[..], "cert.pem holds no certificate"),
-        (&certificate, &encrypted, "key.pem holds no unencrypted private key"),
+        (
+            &certificate,
+            &encrypted,
+            "key.pem holds no unencrypted private key",
+        ),
         (&certificate[..100], &key, "cert.pem is not valid PEM"),
-        (&certificate, &other_key, "key.pem is not that of the first certificate"),
+        (
+            &certificate,
+            &other_key,
+            "key.pem is not that of the first certificate",
+        ),
     ] {
         let message = load(certificate, key).unwrap_err().to_string();
-        assert!(message.contains(expected) && !message.contains('\n'), "{message}");
+        assert!(
+            message.contains(expected) && !message.contains('\n'),
+            "{message}"
+        );
     }
     let missing = Tls::from_pem_files("absent.pem", "absent.pem").unwrap_err();
     assert_eq!(missing.kind(), ErrorKind::NotFound);
-    assert!(missing.to_string().starts_with("cannot read absent.pem: "), "{missing}");
+    assert!(
+        missing.to_string().starts_with("cannot read absent.pem: "),
+        "{missing}"
+    );
 }
