@@ -9,7 +9,7 @@ use sapwood::net::{TcpListener, TcpStream};
 use sapwood::os::unix::net::{UnixListener, UnixStream};
 use sapwood::serve::{Cap, Server, Shutdown};
 use sapwood::{WaitError, thread};
-use sapwood_tests::{isolated, scenario, until, until_parked};
+use sapwood_tests::{assert_passed, isolated, scenario, until, until_parked};
 
 use crate::client::Client;
 use crate::rig::*;
@@ -209,8 +209,5 @@ fn each_of_the_three_signals_requests_shutdown() {
             assert_eq!(shutdown.wait_within(Duration::from_secs(30)), Ok(()));
         }
     });
-    assert!(
-        child.as_ref().is_none_or(|child| child.status.success()),
-        "{child:?}"
-    );
+    assert_passed(child);
 }

@@ -8,7 +8,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sapwood::net::TcpStream;
 use sapwood::serve::{self, Cap, Server};
 use sapwood::thread;
-use sapwood_tests::{isolated, scenario, until};
+use sapwood_tests::{Config, assert_passed, each_config, isolated, scenario, until};
 use socket2::{Domain, SockRef, Socket, Type};
 
 use crate::client::Client;
@@ -42,12 +42,8 @@ impl Drop for Exhaustion {
 }
 
 /// Runs in a process of its own, because the limit on descriptors is the whole process's.
-fn alone(test: impl FnOnce()) {
-    let child = isolated(test);
-    assert!(
-        child.as_ref().is_none_or(|child| child.status.success()),
-        "{child:?}"
-    );
+fn alone(config: Config, test: impl FnOnce() + Send + 'static) {
+    assert_passed(isolated(|| config.run(test)));
 }
 
 /// An echo server whose loop is known to be running, and the connection that shows it.
@@ -58,9 +54,9 @@ fn running(builder: serve::Builder) -> (Rig, TcpStream) {
     (rig, first)
 }
 
-scenario! {
-    fn out_of_descriptors_the_loop_backs_off_reports_it_and_recovers() {
-        alone(|| {
+each_config! {
+    fn out_of_descriptors_the_loop_backs_off_reports_it_and_recovers(config) {
+        alone(config, || {
             let builder = Server::builder();
             let report = |error: &std::io::Error| assert_eq!(error.raw_os_error(), Some(libc::EMFILE));
             let (rig, first) = running(builder.on_error(report));
@@ -76,8 +72,8 @@ scenario! {
         });
     }
 
-    fn a_request_during_a_back_off_frees_the_port_and_then_drains() {
-        alone(|| {
+    fn a_request_during_a_back_off_frees_the_port_and_then_drains(config) {
+        alone(config, || {
             let (rig, first) = running(Server::builder());
             let (exhaustion, _waiting) = Exhaustion::meets(&rig);
             until(|| rig.counters.errors() >= 3);
@@ -91,8 +87,8 @@ scenario! {
         });
     }
 
-    fn a_refusing_sweep_serves_the_backlog_up_to_the_cap_and_refuses_the_rest() {
-        alone(|| {
+    fn a_refusing_sweep_serves_the_backlog_up_to_the_cap_and_refuses_the_rest(config) {
+        alone(config, || {
             // A failure holds the loop in its report, so that the backlog fills behind it.
             let gate = Gate::default();
             let held = gate.clone();
@@ -116,7 +112,9 @@ scenario! {
             rig.finish();
         });
     }
+}
 
+scenario! {
     fn after_32_other_errors_the_loop_gives_up_and_still_drains() {
         let shutdown = patient_shutdown();
         let server = Server::builder().shutdown(&shutdown).bind(unique_addr()).unwrap();

@@ -6,7 +6,7 @@ use sapwood::net::TcpStream;
 use sapwood::serve::Shutdown;
 use sapwood::web::{self, Request, Response};
 use sapwood::{metrics, thread};
-use sapwood_tests::{isolated, until};
+use sapwood_tests::{assert_passed, isolated, until};
 
 use crate::client::Client;
 use crate::frames::Frames;
@@ -55,8 +55,5 @@ fn each_serves_its_protocol_until_the_global_shutdown() {
             assert_eq!(server.join().unwrap().unwrap(), 0);
         }
     });
-    assert!(
-        child.as_ref().is_none_or(|child| child.status.success()),
-        "{child:?}"
-    );
+    assert_passed(child);
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use sapwood::metrics;
 use sapwood::metrics::prometheus_client::metrics::counter::Counter;
 use sapwood::metrics::prometheus_client::metrics::family::Family;
-use sapwood_tests::{isolated, scenario};
+use sapwood_tests::{assert_passed, isolated, scenario};
 
 use crate::client::Client;
 use crate::rig::*;
@@ -110,10 +110,7 @@ fn every_web_listener_is_counted_and_scrapes_are_not() {
         h2c.finish();
         assert_eq!(counts(), [0, 1, 0]);
     });
-    assert!(
-        child.as_ref().is_none_or(|child| child.status.success()),
-        "{child:?}"
-    );
+    assert_passed(child);
 }
 
 #[test]
