@@ -120,13 +120,16 @@ impl Wait {
     /// Parks the caller until `done` holds. `done` is tested first, and again after every wake.
     #[inline(always)]
     pub(crate) fn until(self, mut done: impl FnMut() -> bool) -> Result<(), WaitError> {
-        with_task(|task| {
-            let mut first = true;
-            while !done() {
-                self.park(task, std::mem::take(&mut first))?;
-            }
-            Ok(())
-        })
+        with_task(
+            #[inline(always)]
+            |task| {
+                let mut first = true;
+                while !done() {
+                    self.park(task, std::mem::take(&mut first))?;
+                }
+                Ok(())
+            },
+        )
     }
 
     #[inline(always)]
@@ -157,6 +160,7 @@ impl Wait {
         }
     }
 
+    #[inline]
     fn deadline_for(&self, task: &Task) -> Deadline {
         match self.obeys {
             Obeys::Nothing => self.deadline,

@@ -54,6 +54,7 @@ impl<T> WaitQueue<T> {
     }
 
     /// Queues a waiter at the back.
+    #[inline]
     pub(crate) fn push(&mut self, waker: Waker, value: T) -> Ticket {
         let node = Node {
             waker: Some(waker),
@@ -115,6 +116,7 @@ impl<T> WaitQueue<T> {
     }
 
     /// Pops the first waiter that `accept` takes.
+    #[inline]
     pub(crate) fn pop_where(
         &mut self,
         mut accept: impl FnMut(&mut T) -> bool,
@@ -139,6 +141,7 @@ impl<T> WaitQueue<T> {
     }
 
     /// Ends an entry, queued or not, and returns its value.
+    #[inline]
     pub(crate) fn remove(&mut self, ticket: Ticket) -> T {
         self.unlink(ticket.0);
         let vacant = std::mem::replace(&mut self.vacant, ticket.0);
@@ -162,6 +165,7 @@ impl<T> WaitQueue<T> {
     }
 
     /// Takes an entry out of the queue, if it is in it.
+    #[inline]
     fn unlink(&mut self, index: u32) -> Option<Waker> {
         let node = self.node(index);
         let (waker, prev, next) = (node.waker.take()?, node.prev, node.next);

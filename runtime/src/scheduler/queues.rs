@@ -44,7 +44,7 @@ impl Queues {
     }
 
     /// Queues a task last. Returns whether others may steal it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn push_back(&self, task: Runnable) -> bool {
         let stealable = !task.is_bound();
         if stealable {
@@ -107,7 +107,7 @@ impl Queues {
         offered.or_else(|| self.fresh.pop())
     }
 
-    #[inline]
+    #[inline(always)]
     fn pop_bound(&self, station: &Station) -> Option<Runnable> {
         let mut bound = self.bound.borrow_mut();
         if !station.inbox.is_empty() {

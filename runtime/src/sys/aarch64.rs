@@ -1,22 +1,20 @@
 //! aarch64, AAPCS64.
 
 use std::arch::asm;
-use std::mem::MaybeUninit;
 
 /// The stack pointer and the callee-saved registers: x19 to x29, and d8 to d15, into which
 /// compilers also spill pointers.
+#[derive(Default)]
 pub(crate) struct Registers {
     pub(crate) stack_pointer: usize,
     pub(crate) saved: [usize; 19],
 }
 
 impl Registers {
-    /// Afterwards, each value that the callers still need is in the result or above its stack
+    /// Afterwards, each value that the callers still need is in `self` or above its stack
     /// pointer: the clobber list leaves the compiler no other register to keep one in.
     #[inline(always)]
-    pub(crate) fn capture() -> Registers {
-        let mut saved = MaybeUninit::<[usize; 19]>::uninit();
-        let stack_pointer;
+    pub(crate) fn capture(&mut self) {
         // SAFETY: the code fills `saved` and changes nothing else.
         unsafe {
             asm!(
@@ -31,14 +29,10 @@ impl Registers {
                 "stp d14, d15, [x0, 128]",
                 "str x29, [x0, 144]",
                 "mov x1, sp",
-                in("x0") saved.as_mut_ptr(),
-                lateout("x1") stack_pointer,
+                in("x0") self.saved.as_mut_ptr(),
+                lateout("x1") self.stack_pointer,
                 clobber_abi("C"),
             );
-            Registers {
-                stack_pointer,
-                saved: saved.assume_init(),
-            }
         }
     }
 }

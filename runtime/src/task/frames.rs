@@ -70,10 +70,11 @@ impl Frames {
         self.guard_and_usable().1
     }
 
+    /// The caller captures the registers in place, since copying them afterwards stalls.
     #[inline(always)]
     fn snapshot(&self) -> Snapshot {
         Snapshot {
-            registers: Registers::capture(),
+            registers: Registers::default(),
             base: self.base.load(Relaxed),
             outer: self.outer.load(Relaxed),
         }
@@ -82,7 +83,8 @@ impl Frames {
     /// Runs `f` with the callers' frames and registers on show.
     #[inline(always)]
     pub(crate) fn published<R>(&self, f: impl FnOnce() -> R) -> R {
-        let snapshot = self.snapshot();
+        let mut snapshot = self.snapshot();
+        snapshot.registers.capture();
         let before = self.stopped_at.load(Relaxed);
         self.stopped_at
             .store(ptr::from_ref(&snapshot).cast_mut(), Relaxed);
@@ -93,7 +95,8 @@ impl Frames {
     /// Runs `f` on `stack`. It may park there.
     pub(crate) fn on_stack<R>(&self, stack: &mut Stack, f: impl FnOnce() -> R) -> R {
         let (usable, guard) = (self.bounds(), self.guard.load(Relaxed));
-        let snapshot = self.snapshot();
+        let mut snapshot = self.snapshot();
+        snapshot.registers.capture();
         self.outer
             .store(ptr::from_ref(&snapshot).cast_mut(), Relaxed);
         let _restore = defer(|| {

@@ -105,6 +105,8 @@ pub(crate) struct Task {
 
     /// Operations left before the task must let others run.
     budget: AtomicU32,
+    /// Whether the runtime has hooks, kept here to save the look.
+    pub(crate) hooked: bool,
     /// Cancellation is held off.
     pub(crate) shielded: Flag,
     /// Neither the budget nor a safepoint may suspend the task.
@@ -138,7 +140,7 @@ pub(crate) struct Task {
 
 impl Task {
     /// A task of no runtime, with nothing to run.
-    #[inline]
+    #[inline(always)]
     fn new(id: ThreadId, name: Option<String>, site: &'static Location<'static>) -> Task {
         Task {
             state: State::new(),
@@ -148,6 +150,7 @@ impl Task {
             tether: None,
             id,
             budget: AtomicU32::new(park::BUDGET),
+            hooked: false,
             shielded: Flag::default(),
             unpreemptible: Flag::default(),
             holds_thread: Flag::default(),

@@ -74,7 +74,10 @@ impl Task {
             vm::enter_world();
         }
         self.call_hook(Hook::Suspend);
-        self.frames.published(|| self.switch_out(why));
+        self.frames.published(
+            #[inline(always)]
+            || self.switch_out(why),
+        );
         if why != Suspend::Yield {
             self.state.resumed();
         }

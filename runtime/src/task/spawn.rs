@@ -70,6 +70,7 @@ pub(crate) fn spawn(
         let id = worker.map_or_else(ThreadId::unique, Worker::next_id);
         let mut task = Task::new(id, options.name, site);
         task.kind = kind;
+        task.hooked = config.hooks.is_some();
         task.tether = Some(worker.map_or_else(|| Tether::new(runtime), Worker::tether));
         task.stack_size = stack_size as u32;
         task.deadline = AtomicCell::new(options.deadline.unwrap_or(Deadline::NEVER));

@@ -77,7 +77,10 @@ pub fn current() -> Thread {
 /// Lets other tasks run before the caller goes on.
 #[inline(always)]
 pub fn yield_now() {
-    with_task(|task| task.yield_now());
+    with_task(
+        #[inline(always)]
+        |task| task.yield_now(),
+    );
 }
 
 /// Whether the calling task is unwinding from a panic.
@@ -151,9 +154,12 @@ pub fn park_timeout_ms(ms: u32) {
 
 #[inline(always)]
 fn park_until(deadline: Deadline) {
-    with_task(|task| {
-        task.spend(1);
-        // The caller is not told which of the token and the deadline came.
-        let _ = Wait::plain("park", deadline).until(|| task.state.take(Mark::Token));
-    });
+    with_task(
+        #[inline(always)]
+        |task| {
+            task.spend(1);
+            // The caller is not told which of the token and the deadline came.
+            let _ = Wait::plain("park", deadline).until(|| task.state.take(Mark::Token));
+        },
+    );
 }

@@ -39,6 +39,9 @@ pub(crate) enum Hook {
 impl Task {
     #[inline]
     pub(crate) fn call_hook(&self, hook: Hook) {
+        if !self.hooked {
+            return;
+        }
         if let Some(hooks) = self
             .runtime()
             .and_then(|runtime| runtime.config.hooks.as_deref())

@@ -25,7 +25,9 @@ pub fn stack_remaining() -> usize {
 
 #[inline]
 pub(super) fn room_left(task: &Task) -> usize {
-    crate::sys::Registers::capture()
+    let mut registers = crate::sys::Registers::default();
+    registers.capture();
+    registers
         .stack_pointer
         .saturating_sub(task.frames.bounds().start)
 }
