@@ -58,6 +58,12 @@ impl Habits {
 }
 
 impl Worker {
+    /// Whether the worker, left without its task, would just spin until another thread wakes one.
+    #[inline]
+    pub(crate) fn would_spin(&self) -> bool {
+        self.idle.spins() && self.queues.is_empty(self.station()) && !self.driver().watches_any()
+    }
+
     /// The next task to run, or `None` when the runtime has ended.
     #[inline(never)]
     pub(super) fn wait_for_work(&self) -> Option<Runnable> {

@@ -116,6 +116,16 @@ impl Queues {
         bound.pop_front()
     }
 
+    #[inline]
+    pub(super) fn is_empty(&self, station: &Station) -> bool {
+        !self.maybe_next.get()
+            && self.bound.borrow().is_empty()
+            && self.ready.is_empty()
+            && self.fresh.is_empty()
+            && station.inbox.is_empty()
+            && station.offered.is_empty()
+    }
+
     /// Moves the oldest new task to where it will get its turn.
     pub(super) fn promote_oldest(&self, station: &Station) {
         if !self.fresh.is_empty()

@@ -8,6 +8,7 @@ use super::state::Mark;
 use super::{Kind, Task, current};
 use crate::Deadline;
 use crate::runtime::stats::Counter;
+use crate::scheduler::Worker;
 use crate::vm::{self, Hook};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError};
@@ -16,7 +17,23 @@ use std::task::Waker;
 /// The operations that a task may do in one turn. A lock or a channel costs one.
 pub(super) const BUDGET: u32 = 1024;
 
+/// Looks at the state word before a park, which take about a microsecond.
+const LINGER: u32 = 48;
+/// What a wake caught that way takes from the budget.
+const LINGER_COST: u32 = 16;
+
 impl Task {
+    /// Pinned tasks that talk are usually on different workers. If ours would only spin, the task
+    /// waits a moment in place: a reply then moves one cache line and passes through no queue.
+    #[inline(never)]
+    fn lingers(&self) -> bool {
+        current::with_worker(|worker| worker.is_some_and(Worker::would_spin))
+            && (0..LINGER).any(|_| {
+                std::hint::spin_loop();
+                self.state.load().is_notified()
+            })
+    }
+
     /// Whether the calling task, `self`, can hand its thread to another.
     #[inline]
     pub(crate) fn can_switch(&self) -> bool {
@@ -38,6 +55,10 @@ impl Task {
     #[inline(always)]
     pub(crate) fn park(self: &Arc<Self>, deadline: Deadline, now: Deadline, on_child: bool) {
         if self.can_switch() {
+            if self.kind == Kind::Pinned && !on_child && self.lingers() {
+                self.state.resumed();
+                return self.spend(LINGER_COST);
+            }
             if deadline != Deadline::NEVER {
                 self.arm_timer(deadline, now);
             }
