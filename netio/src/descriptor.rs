@@ -147,10 +147,7 @@ impl<T: AsFd> Descriptor<T> {
         op: impl FnMut(&T) -> io::Result<usize>,
     ) -> io::Result<usize> {
         let (count, seen) = self.retry(Site::Transfer, Interest::Read, op)?;
-        if (1..drained_below).contains(&count) {
-            self.0.source.clear_if_drained(seen);
-        }
-        self.unless_ended_by_close(count)
+        self.after_read(count, drained_below, seen)
     }
 
     /// [`io`](Self::io) for a write that waits for room in another socket, of which no event tells.
@@ -186,14 +183,41 @@ impl<T: AsFd> Descriptor<T> {
         &self,
         interest: Interest,
         cx: &mut Context<'_>,
-        mut op: impl FnMut(&T) -> io::Result<R>,
+        op: impl FnMut(&T) -> io::Result<R>,
     ) -> Poll<io::Result<R>> {
+        self.poll_retry(interest, cx, op).map_ok(|(value, _)| value)
+    }
+
+    /// [`read`](Self::read) for futures.
+    pub(crate) fn poll_read(
+        &self,
+        drained_below: usize,
+        cx: &mut Context<'_>,
+        op: impl FnMut(&T) -> io::Result<usize>,
+    ) -> Poll<io::Result<usize>> {
+        let (count, seen) = ready!(self.poll_retry(Interest::Read, cx, op))?;
+        Poll::Ready(self.after_read(count, drained_below, seen))
+    }
+
+    fn after_read(&self, count: usize, drained_below: usize, seen: Readiness) -> io::Result<usize> {
+        if (1..drained_below).contains(&count) {
+            self.0.source.clear_if_drained(seen);
+        }
+        self.unless_ended_by_close(count)
+    }
+
+    fn poll_retry<R>(
+        &self,
+        interest: Interest,
+        cx: &mut Context<'_>,
+        mut op: impl FnMut(&T) -> io::Result<R>,
+    ) -> Poll<io::Result<(R, Readiness)>> {
         loop {
             let seen = self.observe_open()?;
             if seen.is_ready(interest)
                 && let Some(value) = self.attempt(Site::Transfer, interest, seen, &mut op)?
             {
-                return Poll::Ready(Ok(value));
+                return Poll::Ready(Ok((value, seen)));
             }
             ready!(self.0.source.poll_changed(cx, interest, seen))?;
         }

@@ -154,12 +154,14 @@ macro_rules! stream_polls {
             cx: &mut std::task::Context<'_>,
             buf: &mut [u8],
         ) -> std::task::Poll<std::io::Result<usize>> {
-            let read = self
-                .inner
-                .poll_io(sapwood_runtime::reactor::Interest::Read, cx, |socket| {
-                    $crate::sys::recv(socket, buf, 0)
-                });
-            read.map(|count| self.inner.unless_ended_by_close(count?))
+            let drained_below = if self.short_means_drained() {
+                buf.len()
+            } else {
+                0
+            };
+            self.inner.poll_read(drained_below, cx, |socket| {
+                $crate::sys::recv(socket, buf, 0)
+            })
         }
 
         /// Writes on behalf of a future. The socket's timeouts, deadlines and mode do not apply.

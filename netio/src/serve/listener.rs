@@ -30,6 +30,11 @@ pub trait Socket: AsFd + From<OwnedFd> + Send + Sync + 'static {
     /// Whether small writes wait for acknowledgements unless `TCP_NODELAY` is set.
     const NAGLE: bool;
 
+    /// Wraps a non-blocking socket that has just been accepted.
+    fn accepted(socket: socket2::Socket) -> Self {
+        OwnedFd::from(socket).into()
+    }
+
     /// Tries `read`, and if that would block has the caller woken when the socket is readable.
     fn poll_readable<R>(
         &self,
@@ -39,9 +44,11 @@ pub trait Socket: AsFd + From<OwnedFd> + Send + Sync + 'static {
 }
 
 macro_rules! sockets {
-    ($($socket:ty: $nagle:literal),*) => {$(
+    ($($socket:ty: $nagle:literal $({ $accepted:item })?),*) => {$(
         impl Socket for $socket {
             const NAGLE: bool = $nagle;
+
+            $($accepted)?
 
             fn poll_readable<R>(
                 &self,
@@ -54,15 +61,24 @@ macro_rules! sockets {
     )*};
 }
 
-sockets!(TcpListener: true, TcpStream: true, UnixListener: false, UnixStream: false);
+sockets!(
+    TcpListener: true,
+    TcpStream: true {
+        fn accepted(socket: socket2::Socket) -> Self {
+            TcpStream::plain(crate::descriptor::Descriptor::as_it_is(socket))
+        }
+    },
+    UnixListener: false,
+    UnixStream: false
+);
 
 /// Asks the kernel for a connection, whatever the reactor last heard, and never waits.
 pub(super) fn accept_now<L: Listener>(listener: &L) -> io::Result<L::Stream> {
     fault::inject(Site::Accept)?;
-    let (socket, _) = SockRef::from(listener).accept()?;
+    let (socket, _) = crate::sys::accept(&SockRef::from(listener))?;
     if L::NAGLE {
         // This fails only on a connection that has been reset, which its handler will find out.
         let _ = socket.set_tcp_nodelay(true);
     }
-    Ok(OwnedFd::from(socket).into())
+    Ok(L::Stream::accepted(socket))
 }

@@ -40,7 +40,7 @@ impl TcpStream {
         deadline::within(nonzero_timeout(timeout)?, || TcpStream::connect(addr))
     }
 
-    pub(super) fn plain(inner: Descriptor<Socket>) -> TcpStream {
+    pub(crate) fn plain(inner: Descriptor<Socket>) -> TcpStream {
         TcpStream {
             inner,
             plain_tcp: true,

@@ -243,7 +243,12 @@ impl<T> Exchange<T> {
     ) -> (Option<T>, Result<(), WaitError>) {
         let mut ticket = Some(ticket);
         let mut held = None;
+        let mut just_queued = true;
         let waited = wait.until(|| {
+            // Whoever pops the entry wakes us, so the first look can be saved.
+            if mem::take(&mut just_queued) {
+                return false;
+            }
             let mut state = self.state.lock();
             let queue = state.queue(side);
             if let Some(popped) = ticket.take_if(|ticket| !queue.is_queued(ticket)) {

@@ -74,23 +74,59 @@ fn survives(handle: &Handle, pause: fn(&Count)) {
     );
 }
 
+fn spin(phase: &Count) {
+    phase.bump();
+    while !cancel::requested() {
+        vm::safepoint();
+    }
+}
+
 fn park(phase: &Count) {
     phase.bump();
     sleep_until_cancelled();
 }
 
+/// Calls `pause` as JIT code would, with a callee-saved register as the only reference to `object`.
+fn holding_in_a_register(object: usize, pause: &dyn Fn()) {
+    extern "C" fn call(pause: &&dyn Fn()) {
+        pause();
+    }
+    // SAFETY: each is an ordinary C call, with its clobbers declared.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!(
+            "add r13, rax", "call {call}", call = sym call,
+            in("rdi") &pause, in("rax") HEAP.start - 1, inout("r13") object + 1 => _, clobber_abi("C"),
+        );
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!(
+            "add x23, x23, x1", "bl {call}", call = sym call,
+            in("x0") &pause, in("x1") HEAP.start - 1, inout("x23") object + 1 => _, clobber_abi("C"),
+        );
+    }
+}
+
 each_config! {
+    fn a_callee_saved_register_keeps_its_object(config) {
+        let pauses: [fn(&Count); 2] = [park, spin];
+        let runtime = config.runtime();
+        for pause in pauses {
+            let (object, phase) = (allocate(), Count::default());
+            let own = phase.clone();
+            let task = runtime.handle().spawn(move || holding_in_a_register(object, &|| pause(&own)));
+            until(|| phase.get() == 1);
+            let marked = mark(runtime.handle(), task.thread().id());
+            end(task);
+            assert!(marked.contains(&object), "{object} in {marked:?}");
+        }
+    }
+
     fn a_parked_task_keeps_its_object(config) {
         survives(config.runtime().handle(), park);
     }
 
     fn a_preempted_task_keeps_its_object(config) {
-        survives(config.runtime().handle(), |phase| {
-            phase.bump();
-            while !cancel::requested() {
-                vm::safepoint();
-            }
-        });
+        survives(config.runtime().handle(), spin);
     }
 
     fn a_task_in_a_native_call_keeps_its_object(config) {

@@ -91,3 +91,30 @@ fn a_worker_stuck_on_a_std_mutex_is_reported_by_task() {
         stuck.join().unwrap();
     });
 }
+
+#[test]
+fn a_hog_raises_the_flag_of_its_own_worker_alone() {
+    watch(|| {
+        let slice = std::time::Duration::from_secs(1);
+        let builder = sapwood::Runtime::builder().backend(Backend::Green);
+        let runtime = builder.workers(2).time_slice(slice).build().unwrap();
+        let phase = Count::default();
+        let own = phase.clone();
+        let hog = runtime.handle().spawn(move || {
+            while !flag_is_raised() {
+                std::thread::sleep(SHORT);
+            }
+            own.bump();
+            own.hold_until(2);
+        });
+        phase.hold_until(1);
+        let raised_elsewhere = runtime.run(|| {
+            vm::safepoint();
+            flag_is_raised()
+        });
+        let slow_paths = runtime.handle().stats().preemptions;
+        phase.bump();
+        hog.join().unwrap();
+        assert_eq!((raised_elsewhere, slow_paths), (false, 0));
+    });
+}
