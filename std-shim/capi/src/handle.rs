@@ -1,0 +1,133 @@
+//! The table behind handles.
+//!
+//! A handle is a slot's index in its low half and the slot's generation in its high half. Slots
+//! never move, so a lookup locks only its own. Closing starts the next generation, and a slot whose
+//! generations have run out is retired, so no handle is ever issued twice. No lock here is held
+//! across a wait, or while an object is dropped.
+
+use std::any::Any;
+use std::mem::MaybeUninit;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use crate::pointer::required;
+use crate::status::{Error, Result, Status, guard};
+
+/// Names an object until `sapwood_close`. Never 0, and never issued twice.
+pub type Handle = u64;
+
+/// Something that a handle can name.
+pub(crate) trait Object: Any + Send + Sync {
+    /// Ends the calls that are still using the object, whose handle has been closed.
+    fn close(&self) -> Result {
+        Ok(())
+    }
+}
+
+/// Aligned so that busy neighbours share no cache line.
+#[derive(Default)]
+#[repr(align(64))]
+struct Slot(Mutex<Entry>);
+
+#[derive(Default)]
+struct Entry {
+    generation: u32,
+    object: Option<Arc<dyn Object>>,
+}
+
+struct Vacancies {
+    freed: Vec<u32>,
+    unused: std::ops::Range<u32>,
+}
+
+/// Segment `n` has the slots from `2^n` up to `2^(n + 1)`.
+static SEGMENTS: [OnceLock<Box<[Slot]>>; 32] = [const { OnceLock::new() }; 32];
+static VACANCIES: Mutex<Vacancies> = Mutex::new(Vacancies {
+    freed: Vec::new(),
+    unused: 1..u32::MAX,
+});
+
+#[cold]
+fn bad(handle: Handle) -> Error {
+    Status::BadHandle.because(format!("handle {handle:#x} is closed or was never issued"))
+}
+
+#[cold]
+pub(crate) fn wrong_kind(handle: Handle) -> Error {
+    Status::WrongKind.because(format!("handle {handle:#x} is for another kind of object"))
+}
+
+pub(crate) fn insert(object: impl Object) -> Result<Handle> {
+    let index = {
+        let mut vacancies = VACANCIES.lock();
+        vacancies.freed.pop().or_else(|| vacancies.unused.next())
+    };
+    let index = index.ok_or_else(|| Status::Io.because("no handles are left"))?;
+    let segment = index.ilog2() as usize;
+    let slots =
+        SEGMENTS[segment].get_or_init(|| (0..1usize << segment).map(|_| Slot::default()).collect());
+    let mut entry = slots[index as usize - slots.len()].0.lock();
+    entry.object = Some(Arc::new(object));
+    Ok(u64::from(entry.generation) << 32 | u64::from(index))
+}
+
+/// The body of a constructor. `make` is not called if its handle would be lost.
+pub(crate) fn create<T: Object>(
+    out: Option<&mut MaybeUninit<Handle>>,
+    make: impl FnOnce() -> Result<T>,
+) -> Status {
+    guard(|| {
+        required(out, "out")?.write(insert(make()?)?);
+        Ok(())
+    })
+}
+
+#[inline]
+fn with_entry<R>(handle: Handle, f: impl FnOnce(&mut Entry) -> Option<R>) -> Result<R> {
+    let found = || {
+        let index = handle as u32;
+        let slots = SEGMENTS[index.checked_ilog2()? as usize].get()?;
+        let mut entry = slots[index as usize - slots.len()].0.lock();
+        (u64::from(entry.generation) == handle >> 32).then(|| f(&mut entry))?
+    };
+    found().ok_or_else(|| bad(handle))
+}
+
+pub(crate) fn get_any(handle: Handle) -> Result<Arc<dyn Any + Send + Sync>> {
+    Ok(with_entry(handle, |entry| entry.object.clone())?)
+}
+
+pub(crate) fn get<T: Object>(handle: Handle) -> Result<Arc<T>> {
+    get_any(handle)?.downcast().map_err(|_| wrong_kind(handle))
+}
+
+/// [`get`] without the reference count, for an `f` that neither waits nor calls the host.
+#[inline]
+pub(crate) fn peek<T: Object, R>(handle: Handle, f: impl FnOnce(&T) -> R) -> Result<R> {
+    let outcome = with_entry(handle, |entry| {
+        let object: &dyn Any = entry.object.as_deref()?;
+        Some(object.downcast_ref().map(f))
+    });
+    outcome?.ok_or_else(|| wrong_kind(handle))
+}
+
+pub(crate) fn remove(handle: Handle) -> Result<Arc<dyn Object>> {
+    let (object, reusable) = with_entry(handle, |entry| {
+        let object = entry.object.take()?;
+        entry.generation += 1;
+        Some((object, entry.generation < u32::MAX))
+    })?;
+    if reusable {
+        VACANCIES.lock().freed.push(handle as u32);
+    }
+    Ok(object)
+}
+
+/// Releases a handle of any kind. A task is detached, and a runtime is shut down with a short limit.
+/// Calls that wait on a channel or socket end with `SAPWOOD_CLOSED`; those that wait on a mutex,
+/// semaphore or wait group stay until their timeout or cancellation.
+#[unsafe(no_mangle)]
+pub extern "C" fn sapwood_close(handle: Handle) -> Status {
+    guard(|| remove(handle)?.close())
+}

@@ -1,0 +1,20 @@
+//! Sapwood for C and C++: a static and a shared library, declared in `include/sapwood.h`.
+//!
+//! The crate has no Rust API. Its manual is `docs/c-abi.md` and the comments in the header.
+
+// Every module exports unmangled symbols, which counts as unsafe code.
+#![allow(unsafe_code)]
+
+mod blocking;
+mod channel;
+mod handle;
+mod net;
+mod pointer;
+mod runtime;
+mod serve;
+mod status;
+mod sync;
+mod task;
+mod time;
+mod vm;
+mod world;

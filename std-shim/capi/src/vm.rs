@@ -1,0 +1,88 @@
+//! A task's safepoints, stack and words for the embedder.
+
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+
+use sapwood_runtime::vm;
+
+use crate::pointer::{Callback, required};
+use crate::status::{Status, guard, value};
+
+/// Gives way if the task's time slice is over or a collector is waiting.
+#[unsafe(no_mangle)]
+pub extern "C" fn sapwood_safepoint() {
+    value(vm::safepoint);
+}
+
+/// A word that is non-zero when the thread should call `sapwood_safepoint`. Read it with a relaxed
+/// atomic load. A task that can migrate fetches the address again after each call that can switch.
+#[unsafe(no_mangle)]
+pub extern "C" fn sapwood_safepoint_flag() -> *const u32 {
+    value(vm::safepoint_flag)
+}
+
+/// Calls `body` with safepoints turned off.
+#[unsafe(no_mangle)]
+pub extern "C" fn sapwood_without_preemption(body: Callback, arg: *mut c_void) -> Status {
+    guard(|| required(body, "body").map(|body| vm::without_preemption(|| body(arg))))
+}
+
+/// Calls `body`, which must not touch the VM's heap, with the task counted as stopped.
+#[unsafe(no_mangle)]
+pub extern "C" fn sapwood_native(body: Callback, arg: *mut c_void) -> Status {
+    guard(|| required(body, "body").map(|body| vm::native(|| body(arg))))
+}
+
+/// Calls `body` on a fresh stack of at least `size` bytes, up to 1 GiB.
+#[unsafe(no_mangle)]
+pub extern "C" fn sapwood_with_stack(size: usize, body: Callback, arg: *mut c_void) -> Status {
+    guard(|| {
+        let body = required(body, "body")?;
+        Ok(vm::with_stack(size, || body(arg))?)
+    })
+}
+
+/// Stores the addresses of the caller's stack, which grows down from `high`.
+#[unsafe(no_mangle)]
+pub extern "C" fn sapwood_stack_bounds(
+    low: Option<&mut MaybeUninit<usize>>,
+    high: Option<&mut MaybeUninit<usize>>,
+) -> Status {
+    guard(|| {
+        let bounds = vm::stack_bounds();
+        required(low, "low")?.write(bounds.start);
+        required(high, "high")?.write(bounds.end);
+        Ok(())
+    })
+}
+
+/// The bytes of stack that the caller has left, or 0 if the system cannot tell.
+#[unsafe(no_mangle)]
+pub extern "C" fn sapwood_stack_remaining() -> usize {
+    value(vm::stack_remaining)
+}
+
+/// The calling task's word for the embedder. It follows the task from thread to thread.
+#[unsafe(no_mangle)]
+pub extern "C" fn sapwood_slot() -> *mut c_void {
+    value(vm::slot).cast()
+}
+
+/// Sets `sapwood_slot`.
+#[unsafe(no_mangle)]
+pub extern "C" fn sapwood_set_slot(slot: *mut c_void) {
+    value(|| vm::set_slot(slot.cast()));
+}
+
+/// The pointer that a collector sees for the calling task even before it starts, and between its
+/// end and its join.
+#[unsafe(no_mangle)]
+pub extern "C" fn sapwood_root() -> *mut c_void {
+    value(vm::root).cast()
+}
+
+/// Sets `sapwood_root`.
+#[unsafe(no_mangle)]
+pub extern "C" fn sapwood_set_root(root: *mut c_void) {
+    value(|| vm::set_root(root.cast()));
+}

@@ -1,0 +1,109 @@
+//! Stopping the world.
+
+use std::ffi::c_void;
+
+use sapwood_runtime::vm::{StopError, World};
+
+use crate::handle::Handle;
+use crate::pointer::{Callback, required};
+use crate::runtime::resolve;
+use crate::status::{Status, guard};
+use crate::time::{Timeout, limit};
+
+/// Words of a stack or of saved registers. Read them with volatile loads.
+#[repr(C)]
+pub struct Segment {
+    /// The first word.
+    pub start: *const usize,
+    /// One past the last.
+    pub end: *const usize,
+}
+
+/// What a collector sees of one task.
+#[repr(C)]
+pub struct StoppedTask {
+    /// Its `sapwood_current_id`.
+    pub id: u64,
+    /// Its `sapwood_slot`.
+    pub slot: *mut c_void,
+    /// Its `sapwood_root`.
+    pub root: *mut c_void,
+    /// Every place where its frames can hold a value.
+    pub segments: *const Segment,
+    /// 0 before it starts and after it ends.
+    pub segment_count: usize,
+}
+
+/// Receives a task, which is valid until it returns.
+pub type Visitor = Option<extern "C" fn(arg: *mut c_void, task: *const StoppedTask)>;
+
+/// Runs while the world is stopped. `world` is valid until it returns.
+pub type Collector = Option<extern "C" fn(arg: *mut c_void, world: *const StoppedWorld)>;
+
+/// A stopped runtime.
+pub struct StoppedWorld<'a>(&'a World<'a>);
+
+/// Stops the other tasks and attached threads of `runtime` (0 for the caller's), calls `collect`
+/// and resumes them. After a timeout, `sapwood_last_error` names those that did not stop.
+#[unsafe(no_mangle)]
+pub extern "C" fn sapwood_stop_the_world(
+    runtime: Handle,
+    timeout: Timeout,
+    collect: Collector,
+    arg: *mut c_void,
+) -> Status {
+    guard(|| {
+        let collect = required(collect, "collect")?;
+        let stopped = resolve(runtime)?
+            .stop_the_world(limit(timeout), |world| collect(arg, &StoppedWorld(world)));
+        stopped.map_err(|error| {
+            let status = match error {
+                StopError::TimedOut(_) => Status::TimedOut,
+                StopError::Cancelled => Status::Cancelled,
+                _ => Status::Invalid,
+            };
+            status.because(error.to_string())
+        })
+    })
+}
+
+/// Calls `visit` for each task. Values in channels and blocking jobs belong to no task.
+#[unsafe(no_mangle)]
+pub extern "C" fn sapwood_world_visit(
+    world: Option<&StoppedWorld>,
+    visit: Visitor,
+    arg: *mut c_void,
+) -> Status {
+    guard(|| {
+        let visit = required(visit, "visit")?;
+        for task in required(world, "world")?.0.tasks() {
+            let ranges = task.segments().into_iter();
+            let segments: Vec<_> = ranges
+                .map(|range| Segment {
+                    start: range.start,
+                    end: range.end,
+                })
+                .collect();
+            let task = StoppedTask {
+                id: task.id().as_u64(),
+                slot: task.slot().cast(),
+                root: task.root().cast(),
+                segments: segments.as_ptr(),
+                segment_count: segments.len(),
+            };
+            visit(arg, &task);
+        }
+        Ok(())
+    })
+}
+
+/// Calls `body` with the calling plain thread taking part in the stops of `runtime`.
+#[unsafe(no_mangle)]
+pub extern "C" fn sapwood_attached(runtime: Handle, body: Callback, arg: *mut c_void) -> Status {
+    guard(|| {
+        let body = required(body, "body")?;
+        let _attached = resolve(runtime)?.attach()?;
+        body(arg);
+        Ok(())
+    })
+}

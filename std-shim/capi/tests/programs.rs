@@ -1,0 +1,150 @@
+//! Builds the C programs against this profile's libraries, and runs them.
+
+use std::env;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+use std::time::Duration;
+
+/// Backend, workers and migration.
+const CONFIGURATIONS: [[&str; 3]; 4] = [
+    ["green", "1", "0"],
+    ["green", "4", "0"],
+    ["green", "4", "1"],
+    ["threads", "0", "0"],
+];
+
+#[derive(Clone, Copy, Debug)]
+enum Build {
+    StaticC,
+    SharedCpp,
+}
+
+fn compile(source: &str, build: Build) -> PathBuf {
+    let test = env::current_exe().unwrap();
+    let deps = test.parent().unwrap();
+    let name = Path::new(source).file_stem().unwrap().display();
+    let program = deps.join(format!("c-{name}-{build:?}"));
+    let (variable, default, language) = match build {
+        Build::StaticC => ("CC", "cc", ["-std=c11", "-xc"]),
+        Build::SharedCpp => ("CXX", "c++", ["-std=c++17", "-xc++"]),
+    };
+    let mut compiler = Command::new(env::var_os(variable).unwrap_or(default.into()));
+    compiler.args([
+        "-O2",
+        "-Wall",
+        "-Wextra",
+        "-Wpedantic",
+        "-Werror",
+        "-fno-stack-clash-protection",
+        "-Iinclude",
+    ]);
+    compiler
+        .args(language)
+        .args([source, "-xnone", "-o"])
+        .arg(&program);
+    match build {
+        Build::StaticC if cfg!(debug_assertions) => compiler.arg(deps.join("libsapwood_capi.a")),
+        Build::StaticC => compiler.arg(deps.join("../examples/libsapwood_lto.a")),
+        Build::SharedCpp => compiler
+            .arg("-L")
+            .arg(deps)
+            .arg("-lsapwood_capi")
+            .arg(format!("-Wl,-rpath,{}", deps.display())),
+    };
+    succeeded(
+        source,
+        &compiler
+            .args(["-lpthread", "-ldl", "-lm"])
+            .output()
+            .unwrap(),
+    );
+    program
+}
+
+fn succeeded(what: &str, output: &Output) {
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        output.status.success(),
+        "{what}: {}\n{errors}",
+        output.status
+    );
+}
+
+fn run(name: &str, check: fn(&str, &Output)) {
+    for build in [Build::StaticC, Build::SharedCpp] {
+        let program = compile(&format!("tests/c/{name}.c"), build);
+        for configuration in CONFIGURATIONS {
+            // Cargo's search path could lead to a shared library from an earlier build.
+            let output = Command::new(&program)
+                .args(configuration)
+                .env_remove("LD_LIBRARY_PATH")
+                .output()
+                .unwrap();
+            check(&format!("{build:?} {configuration:?}"), &output);
+        }
+    }
+}
+
+#[test]
+fn tasks_locks_and_channels() {
+    run("tasks", succeeded);
+}
+
+#[test]
+fn sockets_and_servers() {
+    run("net", succeeded);
+}
+
+#[test]
+fn vm_hooks() {
+    run("vm", succeeded);
+}
+
+#[test]
+fn a_migrating_task_keeps_its_own_state() {
+    run("migration", succeeded);
+}
+
+#[test]
+fn signal_dispositions_are_left_alone() {
+    run("signals", succeeded);
+}
+
+#[test]
+fn an_overflow_through_large_c_frames_is_reported() {
+    const SIGABRT: i32 = 6;
+    run("overflow", |what, output| {
+        let report = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            report.contains("stack overflow in") && report.contains("deep"),
+            "{what}: {}\n{report}",
+            output.status
+        );
+        assert_eq!(output.status.signal(), Some(SIGABRT), "{what}");
+    });
+}
+
+#[test]
+fn the_example_echoes_and_drains() {
+    let mut server = Command::new(compile("examples/echo_server.c", Build::StaticC))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut lines = BufReader::new(server.stdout.take().unwrap()).lines();
+    let greeting = lines.next().unwrap().unwrap();
+    let mut client = TcpStream::connect(greeting.strip_prefix("listening on ").unwrap()).unwrap();
+    client
+        .set_read_timeout(Some(Duration::from_secs(60)))
+        .unwrap();
+    client.write_all(b"sap").unwrap();
+    client.shutdown(Shutdown::Write).unwrap();
+    let mut echo = String::new();
+    client.read_to_string(&mut echo).unwrap();
+    assert_eq!(echo, "sap");
+    assert!(server.wait().unwrap().success());
+    assert_eq!(lines.next().unwrap().unwrap(), "stopped with 0 unfinished");
+}
