@@ -1,0 +1,115 @@
+//! Runs the program as a user does, on both backends.
+
+use std::process::{Command, Output};
+
+const BACKENDS: [&str; 2] = ["1", "0"];
+
+fn lua(green: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_sapwood-lua-example"));
+    command
+        .env("SAPWOOD_GREEN", green)
+        .env("SAPWOOD_GREEN_WORKERS", "2");
+    command
+}
+
+fn run(green: &str, source: &str) -> Output {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("my script.lua"), source).unwrap();
+    lua(green)
+        .current_dir(&folder)
+        .arg("my script.lua")
+        .output()
+        .unwrap()
+}
+
+#[track_caller]
+fn assert_prints(output: &Output, text: &str) {
+    assert!(
+        output.status.success() && output.stderr.is_empty(),
+        "{output:?}"
+    );
+    assert!(
+        String::from_utf8_lossy(&output.stdout).contains(text),
+        "{output:?}"
+    );
+}
+
+#[track_caller]
+fn assert_fails(output: &Output, text: &str) {
+    assert_eq!(output.status.code(), Some(1), "{output:?}");
+    assert!(
+        String::from_utf8_lossy(&output.stderr).contains(text),
+        "{output:?}"
+    );
+}
+
+#[test]
+fn the_demo_reaches_its_last_step() {
+    for green in BACKENDS {
+        assert_prints(&lua(green).output().unwrap(), "drained cleanly");
+    }
+}
+
+#[test]
+fn a_missing_script_is_named() {
+    let output = lua("1").arg("absent.lua").output().unwrap();
+    assert_fails(&output, "cannot read absent.lua: No such file");
+}
+
+#[test]
+fn a_broken_script_is_told_what_is_wrong() {
+    for (source, message) in [
+        ("\nlocal = 1", "my script.lua:2:"),
+        (
+            "#!/usr/bin/env lua\r\n\r\nerror('boom')",
+            "my script.lua:3: boom",
+        ),
+        (
+            "local n = 1; sapwood.spawn(function() return n end)",
+            "no outer locals",
+        ),
+        ("sapwood.channel():send({})", "a table cannot be passed"),
+        ("sapwood.sleep(-1)", "bad time -1"),
+        (
+            "assert(sapwood.spawn(function() error('inner') end):join())",
+            "inner",
+        ),
+    ] {
+        for green in BACKENDS {
+            assert_fails(&run(green, source), message);
+        }
+    }
+}
+
+#[test]
+fn a_script_runs_however_it_was_saved() {
+    for start in [
+        "",
+        "\u{feff}",
+        "#!/usr/bin/env lua\n",
+        "\u{feff}#!/usr/bin/env lua\r\n",
+    ] {
+        let source = format!("{start}-- sum\r\nprint(40 + 2)\r\n");
+        assert_prints(&run("1", &source), "42");
+    }
+}
+
+#[test]
+fn runaway_recursion_through_c_is_a_lua_error() {
+    let source = "local function f() return (('x'):gsub('x', f)) end; print(pcall(f))";
+    for green in BACKENDS {
+        assert_prints(&run(green, source), "stack overflow");
+    }
+}
+
+#[test]
+fn a_loop_in_a_coroutine_can_be_cancelled() {
+    let source = "
+        local task = sapwood.spawn(function() coroutine.wrap(function() while true do end end)() end)
+        sapwood.sleep(0.02)
+        task:cancel()
+        print(task:join(60))";
+    for green in BACKENDS {
+        assert_prints(&run(green, source), "cancelled");
+    }
+}
