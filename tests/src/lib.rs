@@ -105,3 +105,11 @@ pub fn tcp_pair() -> (TcpStream, TcpStream) {
     let near = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
     (near, listener.accept().unwrap().0)
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../PORTING.md")]
+struct PortingGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
