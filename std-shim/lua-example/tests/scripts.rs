@@ -1,11 +1,15 @@
 //! Runs the program as a user does, on both backends.
 
-use std::process::{Command, Output};
+use assert_cmd::Command;
+use std::process::Output;
+use std::time::Duration;
 
 const BACKENDS: [&str; 2] = ["1", "0"];
 
 fn lua(green: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_sapwood-lua-example"));
+    // A script that starves its own main task never ends.
+    command.timeout(Duration::from_secs(120));
     command
         .env("SAPWOOD_GREEN", green)
         .env("SAPWOOD_GREEN_WORKERS", "2");
