@@ -155,12 +155,14 @@ fn features() -> Vec<Experiment> {
         Experiment::new(format!("features/{name}"), command).among(SAPWOOD)
     };
     let timeout = Row::new("A read with a timeout, over one without", "ratio", Ratio);
+    let c_abi = Row::new("Park and wake through the C ABI, over Rust", "ratio", Ratio);
     let safepoint = Row::new("An idle safepoint", "net_ns", Nanos);
     let safepoint = safepoint.beside("empty loop", "empty_loop_ns", Nanos);
     let mut experiments = vec![
         ours("read-timeout", "read-timeout")
             .millis(400)
             .row(timeout.target(AtMost(1.03))),
+        ours("c-abi", "c-abi").row(c_abi.target(AtMost(1.3))),
         ours("safepoint", "safepoint").row(safepoint.target(AtMost(1.0))),
     ];
     for (size, parked) in [("0", 0), ("1k", 1_000), ("100k", 100_000)] {

@@ -45,6 +45,8 @@ pub enum Workload {
     Latency,
     /// An echo with read timeouts against one without (Sapwood only)
     ReadTimeout,
+    /// Park and wake through the C ABI against the same in Rust (Sapwood only)
+    CAbi,
     /// A safepoint with nothing to do (Sapwood only)
     Safepoint,
     /// Stop busy workers beside TASKS parked tasks (Sapwood only)

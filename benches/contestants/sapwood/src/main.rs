@@ -2,6 +2,7 @@
 
 #[path = "../../blocking/mod.rs"]
 mod blocking;
+mod c_abi;
 mod read_timeout;
 mod vm;
 
@@ -22,6 +23,7 @@ fn main() {
     let runtime = builder.build().unwrap();
     let report = runtime.run(move || match params.workload {
         Workload::ReadTimeout => read_timeout::compare(params),
+        Workload::CAbi => c_abi::compare(params),
         Workload::Safepoint => vm::safepoint(params),
         Workload::StopTheWorld => vm::stop_the_world(params),
         _ => blocking::run(params),
