@@ -13,8 +13,8 @@ use std::time::Duration;
 const MAX_SPIN: Duration = Duration::from_micros(50);
 
 /// The least time between a worker's raids. Each takes cache lines from its victims, which costs
-/// more than a tiny task is worth.
-const STEAL_EVERY: Duration = Duration::from_micros(5);
+/// more than a tiny task is worth, so the time doubles while the loot keeps the thief busy for less.
+const STEAL_EVERY: Duration = Duration::from_micros(4);
 
 pub(super) struct Habits {
     /// Whether the last wait was short enough for spinning to cover. A lightly loaded server's are
@@ -25,6 +25,9 @@ pub(super) struct Habits {
     /// Waits still to be slept through on that account.
     abstain: Cell<u32>,
     steal_due: Cell<Deadline>,
+    steal_every: Cell<Duration>,
+    /// When the worker stole the task that it has been running since.
+    stole_at: Cell<Option<Deadline>>,
     /// With more workers than cores, a spinner may be keeping out the worker that it waits for.
     crowded: bool,
     last_victim: Cell<usize>,
@@ -33,6 +36,17 @@ pub(super) struct Habits {
 impl Habits {
     fn spins(&self) -> bool {
         self.short_waits.get() && self.abstain.get() == 0
+    }
+
+    fn judge_loot(&self, now: Deadline) {
+        if let Some(stole_at) = self.stole_at.take() {
+            let petty = now.since(stole_at) < STEAL_EVERY;
+            self.steal_every.set(if petty {
+                MAX_SPIN.min(self.steal_every.get() * 2)
+            } else {
+                STEAL_EVERY
+            });
+        }
     }
 
     fn found_nothing(&self) {
@@ -51,6 +65,8 @@ impl Habits {
             failures: Cell::new(0),
             abstain: Cell::new(0),
             steal_due: Cell::new(Deadline::PAST),
+            steal_every: Cell::new(STEAL_EVERY),
+            stole_at: Cell::new(None),
             crowded,
             last_victim: Cell::new(index),
         }
@@ -69,6 +85,7 @@ impl Worker {
     pub(super) fn wait_for_work(&self) -> Option<Runnable> {
         let scheduler = self.scheduler();
         let mut since = self.fire_timers();
+        self.idle.judge_loot(since);
         self.poll(since);
         if let Some(task) = self.queues.pop(self.station()) {
             return Some(task);
@@ -104,13 +121,23 @@ impl Worker {
                 return Some(task);
             }
             if now >= self.idle.steal_due.get() {
-                self.idle.steal_due.set(now.plus(STEAL_EVERY));
+                self.idle
+                    .steal_due
+                    .set(now.plus(self.idle.steal_every.get()));
                 if let Some(task) = self.steal() {
+                    self.idle.stole_at.set(Some(now));
                     self.idle.failures.set(0);
                     return Some(task);
                 }
+                if !spins || now.since(since) >= MAX_SPIN {
+                    self.idle
+                        .steal_every
+                        .set(STEAL_EVERY.max(self.idle.steal_every.get() / 2));
+                    self.idle.steal_due.set(now);
+                    return None;
+                }
             }
-            if !spins || now.since(since) >= MAX_SPIN || station.member.must_stop() {
+            if station.member.must_stop() {
                 return None;
             }
             if self.idle.crowded {
