@@ -59,14 +59,19 @@ pub(crate) struct Station {
 /// What wakers and thieves read, kept apart from what the worker writes at every switch.
 struct Door {
     bed: sleep::Bed,
-    /// Set by the monitor while one task has run for a whole tick.
-    stuck: AtomicBool,
+    /// The id of the task that the monitor last saw run for a whole tick, or zero.
+    stuck_in: AtomicU64,
     driver: Arc<Driver>,
     ready: Stealer<Runnable>,
     fresh: Stealer<Runnable>,
 }
 
 impl Station {
+    fn is_stuck(&self) -> bool {
+        let task = self.door.stuck_in.load(Relaxed);
+        task != 0 && task == self.member.running()
+    }
+
     /// Queues a task from another thread.
     fn send(&self, task: Runnable) {
         if task.is_bound() {
@@ -111,7 +116,7 @@ impl Scheduler {
                 offered: Injector::new(),
                 door: Door {
                     bed: Default::default(),
-                    stuck: AtomicBool::new(false),
+                    stuck_in: AtomicU64::new(0),
                     driver,
                     ready,
                     fresh,

@@ -113,10 +113,13 @@ fn inspect(
     }
     let stuck = running != 0 && turns == 0;
     let coarse = running != 0 && tick.as_nanos() > COARSE_TURN.as_nanos() * u128::from(turns);
-    for (flag, value) in [(&station.coarse, coarse), (&station.door.stuck, stuck)] {
-        if flag.load(Relaxed) != value {
-            flag.store(value, Relaxed);
-        }
+    // Stored only on a change, so as not to take the worker's cache lines.
+    if station.coarse.load(Relaxed) != coarse {
+        station.coarse.store(coarse, Relaxed);
+    }
+    let stuck_in = if stuck { running } else { 0 };
+    if station.door.stuck_in.load(Relaxed) != stuck_in {
+        station.door.stuck_in.store(stuck_in, Relaxed);
     }
     // Threads outside a stopped world may be waiting on this worker's poller.
     if stuck || runtime.world.is_stopping() {

@@ -211,7 +211,7 @@ impl Worker {
     fn start(&self, station: &Station, mut task: Runnable) -> Option<Runnable> {
         let (runtime, scheduler) = (&self.tether.0, self.scheduler());
         if task.task().kind == Kind::Pinned && scheduler.len() > 1 {
-            let is_stuck = |worker: usize| scheduler.stations[worker].door.stuck.load(Relaxed);
+            let is_stuck = |worker: usize| scheduler.stations[worker].is_stuck();
             let home = scheduler.placement.home(task.task(), self.index, is_stuck);
             if home != self.index {
                 scheduler.stations[home].send(task);

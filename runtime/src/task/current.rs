@@ -55,7 +55,9 @@ impl Drop for PlainThread {
     fn drop(&mut self) {
         // `exit` runs this on a worker that is in the middle of a green task. Leave that alone.
         if task_pointer() == Arc::as_ptr(&self.0) {
-            self.0.drop_locals();
+            if !self.0.lends_local.is_raised() {
+                self.0.drop_locals();
+            }
             drop(replace_membership(None));
             TASK.set(ptr::null());
         }

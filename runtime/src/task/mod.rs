@@ -116,6 +116,8 @@ pub(crate) struct Task {
     pub(crate) holds_thread: Flag,
     /// The task is in a declared native call and counts as stopped.
     pub(crate) native: Flag,
+    /// A task-local is borrowed, so `exit` must not drop it.
+    pub(crate) lends_local: Flag,
     pub(crate) coroutine: green::Coroutine,
     pub(crate) frames: frames::Frames,
     /// The enclosing deadline.
@@ -155,6 +157,7 @@ impl Task {
             unpreemptible: Flag::default(),
             holds_thread: Flag::default(),
             native: Flag::default(),
+            lends_local: Flag::default(),
             coroutine: green::Coroutine::default(),
             frames: frames::Frames::default(),
             deadline: AtomicCell::new(Deadline::NEVER),

@@ -54,11 +54,12 @@ impl Task {
     /// `now` has just been read from the clock.
     #[inline(always)]
     pub(crate) fn park(self: &Arc<Self>, deadline: Deadline, now: Deadline, on_child: bool) {
-        if self.can_switch() {
-            if self.kind == Kind::Pinned && !on_child && self.lingers() {
-                self.state.resumed();
-                return self.spend(LINGER_COST);
-            }
+        if !self.can_switch() {
+            self.block(deadline);
+        } else if self.kind == Kind::Pinned && !on_child && self.lingers() {
+            self.state.resumed();
+            self.spend(LINGER_COST);
+        } else {
             if deadline != Deadline::NEVER {
                 self.arm_timer(deadline, now);
             }
@@ -67,8 +68,6 @@ impl Task {
             } else {
                 Suspend::Park
             });
-        } else {
-            self.block(deadline);
         }
         if self.state.take(Mark::Trace) {
             vm::record_trace(self);

@@ -126,6 +126,7 @@ impl<T: 'static> LocalKey<T> {
     ) -> Result<R, AccessError> {
         let key = ptr::from_ref(self).addr();
         with_task(|task| {
+            let _lent = task.lends_local.raise();
             let found = task.with_extras(|extras| extras.locals.find(key));
             let value = found.unwrap_or_else(|| install(task, key, Box::new(init())))?;
             // SAFETY: the value is this task's, which retires it only once this call is over.

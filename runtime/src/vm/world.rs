@@ -115,6 +115,15 @@ impl Handle {
             let _held = task.holds_thread.raise();
             let _resume = defer(|| state.gate.resume());
             let own = with_membership(|own| own.map(|own| own.member.clone()));
+            // With the turn held, entering cannot wait. A collector that detaches must be inside.
+            let steps_in = task.native.is_raised()
+                && with_membership(|own| {
+                    own.is_some_and(|own| Arc::ptr_eq(&own.runtime, &self.shared))
+                });
+            let _out = steps_in.then(|| {
+                super::enter_world();
+                defer(super::leave_world)
+            });
             if let Err(ids) = state
                 .gate
                 .stop(own.as_ref(), deadline.min(task.deadline.load()))
