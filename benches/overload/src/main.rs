@@ -23,10 +23,23 @@ const REFUSALS: usize = 100_000;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 fn main() -> Result<()> {
-    let serve = PathBuf::from(std::env::args_os().nth(1).context("usage: overload PATH_TO_SERVE")?);
+    let serve = PathBuf::from(
+        std::env::args_os()
+            .nth(1)
+            .context("usage: overload PATH_TO_SERVE")?,
+    );
     let maximum = getrlimit(Resource::Nofile).maximum;
-    ensure!(maximum.is_none_or(|limit| limit > 11_000), "this needs `ulimit -Hn` above 11000");
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+    ensure!(
+        maximum.is_none_or(|limit| limit > 11_000),
+        "this needs `ulimit -Hn` above 11000"
+    );
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    )?;
 
     hold(&serve).context("holding connections")?;
     restart(&serve).context("restarting under load")?;
@@ -72,7 +85,11 @@ fn restart(serve: &Path) -> Result<()> {
         let mut results = Vec::new();
         while !done.load(Ordering::Relaxed) {
             let start = Instant::now();
-            results.push(connect(addr).and_then(|peer| ping(&peer)).map(|()| start.elapsed()));
+            results.push(
+                connect(addr)
+                    .and_then(|peer| ping(&peer))
+                    .map(|()| start.elapsed()),
+            );
         }
         results
     };
@@ -83,12 +100,22 @@ fn restart(serve: &Path) -> Result<()> {
             std::mem::replace(&mut server, Server::start(serve, &listener, 512)?).drain()
         });
         done.store(true, Ordering::Relaxed);
-        (replaced, clients.into_iter().flat_map(|c| c.join().unwrap()).collect::<Vec<_>>())
+        (
+            replaced,
+            clients
+                .into_iter()
+                .flat_map(|c| c.join().unwrap())
+                .collect::<Vec<_>>(),
+        )
     });
     replaced?;
     server.drain()?;
     let failed = results.iter().filter(|result| result.is_err()).count();
-    let slowest = results.iter().flatten().max().context("no request was answered")?;
+    let slowest = results
+        .iter()
+        .flatten()
+        .max()
+        .context("no request was answered")?;
     let requests = results.len();
     println!("restart: {RESTARTS} restarts, {failed} of {requests} failed; slowest {slowest:.0?}");
     results.into_iter().try_for_each(|result| result.map(drop))
@@ -108,7 +135,10 @@ fn flood(serve: &Path) -> Result<()> {
         let peer = connect(addr)?;
         send_ping(&peer)?;
         let answer = io::read_to_string(&peer)?;
-        ensure!(answer.starts_with("HTTP/1.1 503") && answer.ends_with("\r\n\r\n"), "{answer:?}");
+        ensure!(
+            answer.starts_with("HTTP/1.1 503") && answer.ends_with("\r\n\r\n"),
+            "{answer:?}"
+        );
         open.push_back(peer);
         if open.len() > 1000 {
             open.pop_front();
@@ -146,7 +176,11 @@ fn expect_pong(mut peer: &TcpStream) -> Result<()> {
     let (mut answer, mut length) = ([0; 512], 0);
     while !answer[..length].ends_with(b"\r\n\r\npong") {
         let read = peer.read(&mut answer[length..])?;
-        ensure!(read > 0, "got {:?}", String::from_utf8_lossy(&answer[..length]));
+        ensure!(
+            read > 0,
+            "got {:?}",
+            String::from_utf8_lossy(&answer[..length])
+        );
         length += read;
     }
     Ok(())
@@ -158,7 +192,13 @@ struct Server(Child);
 impl Server {
     fn start(serve: &Path, listener: &TcpListener, cap: usize) -> Result<Self> {
         let child = Command::new(serve)
-            .args(["--inherit", "--timeout-ms", "600000", "--max-connections", &cap.to_string()])
+            .args([
+                "--inherit",
+                "--timeout-ms",
+                "600000",
+                "--max-connections",
+                &cap.to_string(),
+            ])
             .stdin(OwnedFd::from(listener.try_clone()?))
             .stdout(Stdio::piped())
             .spawn()

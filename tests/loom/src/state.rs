@@ -43,6 +43,8 @@ fn a_wake_swallowed_by_a_timeout_leaves_its_event_visible() {
         let sleeps_again = !event.load(Relaxed) && state.block();
         let duty = waker.join().unwrap();
         assert!(!sleeps_again || duty == Duty::Unblock);
+        // An `Unblock` meant for the first sleep does not end the second.
+        assert!(!state.load().is_parked());
     });
 }
 
