@@ -1,5 +1,6 @@
 //! The core of Sapwood: stacks, tasks, the scheduler, timers, the reactor, locks, channels and VM
-//! hooks. Programs depend on the `sapwood` crate, which re-exports all of it.
+//! hooks. Programs depend on the `sapwood` crate, which re-exports all of it except the parts of
+//! [`reactor`] that socket types are built from.
 //!
 //! ```
 //! # use sapwood_runtime as sapwood;

@@ -22,6 +22,7 @@ pub mod metrics;
 pub mod net;
 pub mod os;
 pub mod process;
+pub mod reactor;
 mod read_ahead;
 mod sys;
 pub mod time;
@@ -31,6 +32,10 @@ pub mod web;
 pub use sapwood_netio::{serve, signal};
 pub use sapwood_runtime::{
     Backend, BlockingJob, BlockingPool, Deadline, Handle, Runtime, RuntimeBuilder, ShutdownReport,
-    Stats, WaitError, blocking, blocking_within, cancel, channel, deadline, future, reactor, sync,
-    task_local, task_local as thread_local, thread, vm,
+    Stats, WaitError, blocking, blocking_within, cancel, channel, deadline, future, sync,
+    task_local, thread, vm,
 };
+
+/// [`task_local!`] under std's name, so that a port changes only its imports.
+///
+pub use sapwood_runtime::task_local as thread_local;

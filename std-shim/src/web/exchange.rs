@@ -20,7 +20,7 @@ use super::server::Limits;
 use super::{Request, Response};
 use crate::future::Sleep;
 use crate::serve::Shutdown;
-use crate::{Deadline, cancel, reactor};
+use crate::{Deadline, cancel};
 
 /// What all the connections of a server share.
 pub(super) struct Service {
@@ -87,7 +87,7 @@ impl Exchange {
             let response = panic::catch_unwind(AssertUnwindSafe(|| (service.handler)(request)))
                 .unwrap_or_else(|_| plain_response(StatusCode::INTERNAL_SERVER_ERROR));
             *self.response.lock() = Some(response);
-            reactor::spend_budget();
+            sapwood_runtime::reactor::spend_budget();
         }
     }
 }
