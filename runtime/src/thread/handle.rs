@@ -70,8 +70,10 @@ impl Thread {
         self.0.cancel();
     }
 
-    /// Whether the task was in a wait, with no wake on its way, a moment ago. For tests.
-    #[doc(hidden)]
+    /// Whether the task was in a wait, with no wake on its way, a moment ago.
+    ///
+    /// It lets a test wait for a task to park without sleeping. It synchronises nothing.
+    #[must_use]
     pub fn is_parked(&self) -> bool {
         self.0.state.load().is_parked()
     }
