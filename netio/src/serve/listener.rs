@@ -12,6 +12,7 @@ use crate::unix::{UnixListener, UnixStream};
 use crate::{TcpListener, TcpStream};
 
 /// A [`TcpListener`] or a [`UnixListener`]. No other type can implement this.
+#[expect(private_bounds, reason = "seals the trait")]
 pub trait Listener: Socket {
     /// The type of its connections.
     type Stream: Socket;
@@ -25,8 +26,8 @@ impl Listener for UnixListener {
     type Stream = UnixStream;
 }
 
-/// Public only so that it can be a bound. It cannot be named outside this crate.
-pub trait Socket: AsFd + From<OwnedFd> + Send + Sync + 'static {
+/// What listeners and their connections have in common.
+pub(super) trait Socket: AsFd + From<OwnedFd> + Send + Sync + 'static {
     /// Whether small writes wait for acknowledgements unless `TCP_NODELAY` is set.
     const NAGLE: bool;
 

@@ -7,6 +7,7 @@ use crate::WaitError;
 
 /// Why `send_within` did not send, with the value that it was given.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum SendWithinError<T> {
     /// The channel is closed.
     Disconnected(T),
@@ -55,6 +56,7 @@ impl<T> Error for SendWithinError<T> {}
 
 /// Why `recv_within` has no value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum RecvWithinError {
     /// The channel is closed and empty.
     Disconnected,

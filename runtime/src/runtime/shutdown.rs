@@ -26,7 +26,7 @@ pub(super) struct Closing {
 }
 
 /// What [`Runtime::shutdown`] left behind.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct ShutdownReport {
     unfinished: Vec<TaskInfo>,
 }
@@ -62,7 +62,9 @@ impl Runtime {
         let shared = &self.handle.shared;
         shared.close(limit.into());
         if shared.birth.is_inherited() {
-            return ShutdownReport::default();
+            return ShutdownReport {
+                unfinished: Vec::new(),
+            };
         }
         let mut tasks = shared.registry.tasks();
         tasks.retain(|task| !task.is_done());

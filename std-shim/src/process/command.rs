@@ -165,10 +165,11 @@ pub(crate) mod unix {
 
     use super::{Command, OsStr, Stdio, io};
 
-    pub trait Sealed {}
+    trait Sealed {}
     impl Sealed for Command {}
 
     /// Stands in for [`std::os::unix::process::CommandExt`], which only `std` can implement.
+    #[expect(private_bounds, reason = "seals the trait")]
     pub trait CommandExt: Sealed {
         /// Sets the child's user.
         fn uid(&mut self, id: u32) -> &mut Command;
