@@ -17,7 +17,8 @@ static RESOLVER: RwLock<Option<Arc<Resolver>>> = RwLock::new(None);
 /// It runs on the threads kept for look-ups, so it may block. It never sees an IP literal.
 ///
 /// ```
-/// use sapwood_netio::{ToSocketAddrs, set_resolver};
+/// # mod sapwood { pub use sapwood_netio as net; }
+/// use sapwood::net::{ToSocketAddrs, set_resolver};
 ///
 /// set_resolver(|host, port| match host {
 ///     "database" => Ok(vec![([127, 0, 0, 1], port).into()]),

@@ -1,7 +1,8 @@
 //! Signals as a stream that a task can wait on.
 //!
 //! ```
-//! use sapwood_netio::signal::{SIGHUP, SIGTERM, Signals};
+//! # use sapwood_netio as sapwood;
+//! use sapwood::signal::{SIGHUP, SIGTERM, Signals};
 //!
 //! let mut signals = Signals::new([SIGHUP, SIGTERM])?;
 //! # signal_hook::low_level::raise(SIGHUP)?;

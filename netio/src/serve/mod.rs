@@ -1,9 +1,9 @@
 //! One accept loop for every server, with a cap on its connections and a drain at its end.
 //!
 //! ```
-//! # use sapwood_netio::TcpStream;
-//! # use sapwood_netio::serve::{Cap, Server, Shutdown};
-//! # use sapwood_runtime::thread;
+//! # mod sapwood { pub use {sapwood_netio as net, sapwood_netio::serve, sapwood_runtime::thread}; }
+//! use sapwood::serve::{Cap, Server, Shutdown};
+//! use sapwood::{net::TcpStream, thread};
 //! use std::io::{self, Write};
 //!
 //! let shutdown = Shutdown::new();

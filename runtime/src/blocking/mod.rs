@@ -19,7 +19,8 @@ static POOL: BlockingPool = BlockingPool::new("sapwood-blocking", 512);
 /// task's locals, deadline or cancellation.
 ///
 /// ```
-/// let sum = sapwood_runtime::blocking(|| (1..=100).sum::<u32>());
+/// # use sapwood_runtime as sapwood;
+/// let sum = sapwood::blocking(|| (1..=100).sum::<u32>());
 /// assert_eq!(sum, 5050);
 /// ```
 ///

@@ -58,7 +58,8 @@ impl Place {
 /// starts afresh in a forked child.
 ///
 /// ```
-/// use sapwood_runtime::BlockingPool;
+/// # use sapwood_runtime as sapwood;
+/// use sapwood::BlockingPool;
 /// use std::time::Duration;
 ///
 /// static DATABASE: BlockingPool = BlockingPool::new("database", 8);
