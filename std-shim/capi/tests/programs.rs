@@ -1,12 +1,12 @@
 //! Builds the C programs against this profile's libraries, and runs them.
 
-use std::env;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::time::Duration;
+use std::{env, fs};
 
 /// Backend, workers and migration.
 const CONFIGURATIONS: [[&str; 3]; 4] = [
@@ -22,11 +22,34 @@ enum Build {
     SharedCpp,
 }
 
+/// Whether `program` was built after the last change to anything that goes into it.
+fn is_fresh(program: &Path, source: &str, library: &Path) -> bool {
+    let changed = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();
+    let texts = [
+        source,
+        "include/sapwood.h",
+        "tests/c/harness.h",
+        "tests/programs.rs",
+    ];
+    let mut inputs = texts.map(Path::new).into_iter().chain([library]);
+    inputs.all(|input| changed(input) < changed(program))
+}
+
 fn compile(source: &str, build: Build) -> PathBuf {
     let test = env::current_exe().unwrap();
     let deps = test.parent().unwrap();
     let name = Path::new(source).file_stem().unwrap().display();
     let program = deps.join(format!("c-{name}-{build:?}"));
+    let library = deps.join(match build {
+        Build::StaticC if cfg!(debug_assertions) => "libsapwood_capi.a".into(),
+        Build::StaticC => "../examples/libsapwood_lto.a".into(),
+        Build::SharedCpp => format!("libsapwood_capi{}", env::consts::DLL_SUFFIX),
+    });
+    if is_fresh(&program, source, &library) {
+        return program;
+    }
+    // Another run of the suite may be starting the program.
+    let draft = program.with_extension(std::process::id().to_string());
     let (variable, default, language) = match build {
         Build::StaticC => ("CC", "cc", ["-std=c11", "-xc"]),
         Build::SharedCpp => ("CXX", "c++", ["-std=c++17", "-xc++"]),
@@ -44,10 +67,9 @@ fn compile(source: &str, build: Build) -> PathBuf {
     compiler
         .args(language)
         .args([source, "-xnone", "-o"])
-        .arg(&program);
+        .arg(&draft);
     match build {
-        Build::StaticC if cfg!(debug_assertions) => compiler.arg(deps.join("libsapwood_capi.a")),
-        Build::StaticC => compiler.arg(deps.join("../examples/libsapwood_lto.a")),
+        Build::StaticC => compiler.arg(library),
         Build::SharedCpp => compiler
             .arg("-L")
             .arg(deps)
@@ -61,7 +83,17 @@ fn compile(source: &str, build: Build) -> PathBuf {
             .output()
             .unwrap(),
     );
+    fs::rename(draft, &program).unwrap();
     program
+}
+
+/// Goes through the emulator that `C_RUNNER` names, if any.
+fn start(program: &Path) -> Command {
+    let mut command = Command::new("env");
+    // Cargo's search path could lead to a shared library from an earlier build.
+    command.env_remove("LD_LIBRARY_PATH");
+    command.args(env::var_os("C_RUNNER")).arg(program);
+    command
 }
 
 fn succeeded(what: &str, output: &Output) {
@@ -77,12 +109,7 @@ fn run(name: &str, check: fn(&str, &Output)) {
     for build in [Build::StaticC, Build::SharedCpp] {
         let program = compile(&format!("tests/c/{name}.c"), build);
         for configuration in CONFIGURATIONS {
-            // Cargo's search path could lead to a shared library from an earlier build.
-            let output = Command::new(&program)
-                .args(configuration)
-                .env_remove("LD_LIBRARY_PATH")
-                .output()
-                .unwrap();
+            let output = start(&program).args(configuration).output().unwrap();
             check(&format!("{build:?} {configuration:?}"), &output);
         }
     }
@@ -129,7 +156,7 @@ fn an_overflow_through_large_c_frames_is_reported() {
 
 #[test]
 fn the_example_echoes_and_drains() {
-    let mut server = Command::new(compile("examples/echo_server.c", Build::StaticC))
+    let mut server = start(&compile("examples/echo_server.c", Build::StaticC))
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn()

@@ -10,6 +10,7 @@ use sapwood_tests::{assert_passed, isolated, until};
 
 use crate::client::Client;
 use crate::frames::Frames;
+use crate::rig::unique_addr;
 use crate::tls::Identity;
 
 fn pong(_: Request) -> Response<&'static str> {
@@ -17,8 +18,8 @@ fn pong(_: Request) -> Response<&'static str> {
 }
 
 /// These servers do not report their address, so find a free port where no other test listens.
-fn free_addr(host: u8) -> SocketAddr {
-    let probe = TcpListener::bind(SocketAddr::from(([127, 5, 0, host], 0))).unwrap();
+fn free_addr() -> SocketAddr {
+    let probe = TcpListener::bind(unique_addr()).unwrap();
     probe.local_addr().unwrap()
 }
 
@@ -31,7 +32,7 @@ fn each_serves_its_protocol_until_the_global_shutdown() {
         std::fs::write(&file, certificate + &key).unwrap();
         let pem = file.path().to_owned();
 
-        let [plain, secure, h2c, scrape] = [1, 2, 3, 4].map(free_addr);
+        let [plain, secure, h2c, scrape] = std::array::from_fn(|_| free_addr());
         let servers = [
             thread::spawn(move || web::listen(plain, pong)),
             thread::spawn(move || web::listen_tls(secure, &pem, &pem, pong)),

@@ -19,10 +19,15 @@ pub const LONG: Duration = Duration::from_secs(3600);
 /// More than the kernel buffers for a peer that is not reading.
 pub const BIG: usize = 16 << 20;
 
-/// A loopback address that no other test uses, so a freed port cannot be taken by one of them.
+/// A loopback address that no other test uses, even in a run beside this one, so a freed port cannot
+/// be taken by one of them.
 pub fn unique_addr() -> SocketAddr {
-    static NEXT: AtomicU32 = AtomicU32::new(0x7f04_0001);
-    (Ipv4Addr::from(NEXT.fetch_add(1, Ordering::Relaxed)), 0).into()
+    static NEXT: AtomicU32 = AtomicU32::new(1);
+    let (process, test) = (
+        1 + std::process::id() % 8190,
+        NEXT.fetch_add(1, Ordering::Relaxed),
+    );
+    (Ipv4Addr::from(127 << 24 | process << 11 | test), 0).into()
 }
 
 pub fn patient_shutdown() -> Shutdown {
