@@ -52,11 +52,25 @@ each_config! {
             let (mut near, mut far) = pair();
             let fault = arm(Site::Register, libc::ENOSPC, 1, 0);
             let error = near.read(&mut [0]).unwrap_err().to_string();
- assert!(error.contains("max_user_watches"), "{error}");
+            assert!(error.contains("max_user_watches"), "{error}");
             drop(fault);
             let reader = parked_reader(&near);
             far.write_all(b"x").unwrap();
             assert_eq!(reader.join().unwrap().unwrap(), 1);
+        });
+    }
+
+    fn a_transfer_that_finds_no_memory_loses_nothing(config) {
+        alone(config, || {
+            let (mut near, mut far) = pair();
+            far.write_all(b"a").unwrap();
+            let fault = arm(Site::Transfer, libc::ENOMEM, 1, 0);
+            assert_eq!(kind(near.read(&mut [0])), ErrorKind::OutOfMemory);
+            assert_eq!(kind(far.write(b"b")), ErrorKind::OutOfMemory);
+            drop(fault);
+            far.write_all(b"c").unwrap();
+            drop(far);
+            assert_eq!(io::read_to_string(near).unwrap(), "ac");
         });
     }
 
@@ -81,4 +95,20 @@ each_config! {
             assert_eq!(kind(near.write_vectored(&[io::IoSlice::new(b"x")])), ErrorKind::BrokenPipe);
         });
     }
+}
+
+#[test]
+fn a_reactor_thread_that_cannot_start_fails_one_wait() {
+    assert_passed(isolated(|| {
+        let fault = arm(Site::ThreadSpawn, libc::EAGAIN, 1, 0);
+        let (mut near, _far) = sapwood::os::unix::net::UnixStream::pair().unwrap();
+        let error = near.read(&mut [0]).unwrap_err();
+        assert!(error.to_string().contains("thread"), "{error}");
+        drop(fault);
+        near.set_read_timeout(Some(SHORT)).unwrap();
+        assert_eq!(
+            kind(lasts(SHORT, || near.read(&mut [0]))),
+            ErrorKind::WouldBlock
+        );
+    }));
 }

@@ -14,6 +14,19 @@ scenario! {
         echo_a_megabyte();
     }
 
+    fn a_connection_works_over_ipv6() {
+        let listener = TcpListener::bind("[::1]:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let acceptor = parked(move || listener.accept().unwrap());
+        let mut near = TcpStream::connect(address).unwrap();
+        let (far, peer) = acceptor.join().unwrap();
+        assert!(peer.is_ipv6());
+        assert_eq!((near.local_addr().unwrap(), near.peer_addr().unwrap()), (peer, address));
+        let reader = parked_reader(&far);
+        near.write_all(b"x").unwrap();
+        assert_eq!(reader.join().unwrap().unwrap(), 1);
+    }
+
     fn futures_read_and_write() {
         let (near, far) = pair();
         let reader = parked(move || {

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use sapwood::{BlockingPool, Deadline, blocking, blocking_within, deadline, thread};
-use sapwood_tests::{scenario, until};
+use sapwood_runtime::fault::{self, Site};
+use sapwood_tests::{assert_passed, isolated, scenario, until};
 
 use crate::{Gate, SHORT, gives_up, leaves_workers_free, times_out};
 
@@ -90,4 +91,23 @@ scenario! {
         let nested = pool.run_within(Deadline::NEVER, || pool.run_within(Deadline::NEVER, || 5));
         assert_eq!(nested.unwrap().unwrap(), 5);
     }
+}
+
+#[test]
+fn a_pool_that_cannot_start_a_thread_makes_do_or_says_so() {
+    assert_passed(isolated(|| {
+        let (pool, gate) = (pool(2), Gate::new());
+        let no_threads = || fault::arm(Site::ThreadSpawn, libc::EAGAIN, 1, 0);
+        let fault = no_threads();
+        let error = pool.run_within(Deadline::NEVER, || ()).unwrap_err();
+        assert!(error.to_string().contains("test-pool"), "{error}");
+        drop(fault);
+
+        let busy = pool.submit(|| gate.wait()).unwrap();
+        let fault = no_threads();
+        let queued = pool.submit(|| 2).unwrap();
+        gate.open();
+        busy.join();
+        assert_eq!((queued.join(), pool.threads(), fault.hits()), (2, 1, 1));
+    }));
 }

@@ -1,10 +1,12 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
-use rustix::process::{Pid, test_kill_process};
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit, test_kill_process};
 use sapwood::process::{Child, Command, Stdio};
-use sapwood_tests::{scenario, until};
+use sapwood::thread;
+use sapwood_tests::{assert_passed, each_config, isolated, scenario, until, until_parked};
 
 use crate::{
     SHORT, assert_cancelled, cancelled_after, gives_up, is_non_blocking, leaves_workers_free,
@@ -74,7 +76,7 @@ scenario! {
     }
 
     fn a_cancelled_task_starts_no_child() {
-        sapwood::thread::current().cancel();
+        thread::current().cancel();
         assert_cancelled(Command::new("true").spawn());
     }
 
@@ -89,24 +91,20 @@ scenario! {
     }
 }
 
-/// With no descriptor to spare, Linux too must wait as the other platforms do.
-#[test]
-fn a_child_is_awaited_without_a_descriptor() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let output = sapwood_tests::isolated(|| {
-        let (mut child, input) = held();
-        setrlimit(
-            Resource::Nofile,
-            Rlimit {
-                current: Some(0),
-                ..getrlimit(Resource::Nofile)
-            },
-        )
-        .unwrap();
-        times_out(|| child.wait());
-        times_out(|| child.wait());
-        drop(input);
-        assert!(child.wait().unwrap().success());
-    });
-    crate::assert_passed(output);
+each_config! {
+    /// With no descriptor to spare, Linux too must wait as the other platforms do.
+    fn a_child_is_awaited_and_killed_without_a_pidfd(config) {
+        assert_passed(isolated(|| config.run(|| {
+            let ((mut child, input), (mut doomed, _input)) = (held(), held());
+            setrlimit(Resource::Nofile, Rlimit { current: Some(0), ..getrlimit(Resource::Nofile) }).unwrap();
+            gives_up(|| child.wait());
+            thread::scope(|scope| {
+                until_parked(scope.spawn(|| assert!(child.wait().unwrap().success())).thread());
+                drop(input);
+            });
+            times_out(|| doomed.wait());
+            doomed.kill().unwrap();
+            assert_eq!(doomed.wait().unwrap().signal(), Some(libc::SIGKILL));
+        })));
+    }
 }

@@ -2,7 +2,7 @@
 
 use crate::{Flag, SHORT, is_green, parked, release};
 use sapwood::reactor::{Interest, wait_ready};
-use sapwood::{Deadline, Handle, thread};
+use sapwood::{Backend, Deadline, Handle, thread};
 use sapwood_tests::{Config, scenario, until, until_parked};
 use std::io::Write;
 use std::sync::Arc;
@@ -89,6 +89,46 @@ scenario! {
             stop.raise();
         });
     }
+}
+
+/// Counts rounds, since on a busy machine the monitor would let the third task in sooner or later.
+#[test]
+fn a_task_waits_for_few_rounds_of_a_pair_that_wake_each_other() {
+    const ROUNDS: u64 = 2000;
+    fn longest_wait() -> u64 {
+        let rounds = AtomicU64::new(0);
+        let ping = || {
+            let me = thread::current();
+            let pong = thread::spawn(move || {
+                for _ in 0..ROUNDS {
+                    thread::park();
+                    me.unpark();
+                }
+            });
+            for _ in 0..ROUNDS {
+                pong.thread().unpark();
+                thread::park();
+                rounds.fetch_add(1, SeqCst);
+            }
+        };
+        thread::scope(|scope| {
+            scope.spawn(ping);
+            let (mut seen, mut longest) = (0, 0);
+            while seen < ROUNDS {
+                thread::yield_now();
+                let before = std::mem::replace(&mut seen, rounds.load(SeqCst));
+                longest = longest.max(seen - before);
+            }
+            longest
+        })
+    }
+    sapwood_tests::watch(|| {
+        for config in [Config::OneWorker, Config::Migrating] {
+            let builder = config.builder().backend(Backend::Green).workers(1);
+            let longest = builder.build().unwrap().run(longest_wait);
+            assert!(longest < 200, "{config:?}: it waited for {longest} rounds");
+        }
+    });
 }
 
 /// On an idle runtime a timer wakes a task that then spins.

@@ -2,6 +2,7 @@
 
 mod fairness;
 mod fork;
+mod memory;
 mod overflow;
 mod placement;
 mod readiness;

@@ -1,8 +1,8 @@
 //! Which OS thread runs a pinned task.
 
-use crate::{is_green, parked, release};
-use sapwood::{Handle, thread};
-use sapwood_tests::{Config, watch};
+use crate::{Flag, SHORT, is_green, parked, release};
+use sapwood::{Backend, Handle, Runtime, thread, vm};
+use sapwood_tests::{Config, until_parked, watch};
 use std::collections::HashSet;
 use std::time::Duration;
 
@@ -43,5 +43,36 @@ fn tasks_that_park_first_spread_over_every_worker() {
                 assert!(tasks <= 32, "{tasks} of 64 tasks share one of four workers");
             }
         });
+    });
+}
+
+#[test]
+fn a_worker_is_dealt_tasks_again_as_soon_as_its_long_task_ends() {
+    watch(|| {
+        // The monitor stays in its report, so what it last saw is a stuck worker.
+        let (reported, over) = (Flag::default(), Flag::default());
+        let on_stall = {
+            let (reported, over) = (reported.clone(), over.clone());
+            move |task: &vm::TaskInfo| {
+                if task.name() == Some("hog") {
+                    reported.raise();
+                    over.spin();
+                }
+            }
+        };
+        let builder = Runtime::builder().backend(Backend::Green).workers(2);
+        let runtime = builder.on_stall(SHORT, on_stall).build().unwrap();
+        let dealer = runtime.handle().spawn(|| {
+            thread::park();
+            release((0..16).flat_map(|_| parked(1, os_thread)).collect())
+        });
+        until_parked(dealer.thread());
+        let hog = thread::Builder::new().name("hog".to_owned());
+        let hog = hog.spawn_on(runtime.handle(), move || (reported.spin(), os_thread()).1);
+        let freed = hog.unwrap().join().unwrap();
+        let homes = release(vec![dealer]).remove(0);
+        over.raise();
+        let dealt = homes.iter().filter(|home| **home == freed).count();
+        assert!((7..=9).contains(&dealt), "it got {dealt} of 16 tasks");
     });
 }

@@ -2,26 +2,66 @@
 //!
 //! `STRESS_SECONDS` sets how long to go on (default 2), `STRESS_SEED` the first seed and
 //! `STRESS_CONFIG` a part of the name of the configurations to run. It is one test, since it counts
-//! the process's descriptors.
+//! the process's descriptors, stacks and heap.
 
 mod round;
 
 use sapwood_runtime::fault::{self, Site};
-use sapwood_tests::{Config, until};
+use sapwood_tests::{Config, Heap, mapped_stack_kib};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+#[global_allocator]
+static ALLOCATOR: Heap = Heap;
+
 const HANG: Duration = Duration::from_secs(60);
+
+/// For tables that the process keeps, which grow with the most threads that it has ever had.
+const HEAP_SLACK: isize = 48 << 10;
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect(name))
 }
 
-fn open_descriptors() -> usize {
-    std::fs::read_dir("/dev/fd").unwrap().count()
+/// What a runtime must have given back once it has ended.
+#[derive(Debug)]
+struct Holdings {
+    descriptors: usize,
+    stack_kib: usize,
+    heap_bytes: isize,
 }
 
-fn run_round(config: Config, workers: usize, seed: u64) {
+impl Holdings {
+    fn now() -> Holdings {
+        // The run queues' old buffers are freed only when somebody collects them.
+        (0..64).for_each(|_| crossbeam_epoch::pin().flush());
+        Holdings {
+            descriptors: std::fs::read_dir("/dev/fd").unwrap().count(),
+            stack_kib: mapped_stack_kib(),
+            heap_bytes: Heap::live_bytes(),
+        }
+    }
+
+    /// Waits, because the runtime's threads let go of it only as they exit.
+    fn assert_restored(&self, context: &str) {
+        let start = Instant::now();
+        loop {
+            let now = Holdings::now();
+            if (now.descriptors, now.stack_kib) == (self.descriptors, self.stack_kib)
+                && now.heap_bytes < self.heap_bytes + HEAP_SLACK
+            {
+                return;
+            }
+            assert!(
+                start.elapsed() < HANG / 2,
+                "{context}: {self:?} became {now:?}"
+            );
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
+fn run_round(config: Config, workers: usize, seed: u64, holdings: &Holdings) {
     let context = format!("seed {seed}, {config:?}, {workers} workers");
     let _edges = fault::arm(Site::Edge, 0, 16, seed);
     let runtime = config.builder().workers(workers).build().unwrap();
@@ -38,6 +78,7 @@ fn run_round(config: Config, workers: usize, seed: u64) {
     }
     let left = runtime.shutdown(HANG);
     assert!(left.is_clean(), "{context}: {left}");
+    holdings.assert_restored(&context);
 }
 
 #[test]
@@ -51,16 +92,15 @@ fn nothing_is_lost_and_nothing_hangs() {
         .set_read_timeout(Some(Duration::from_millis(50)))
         .unwrap();
     silent.peek(&mut [0]).unwrap_err();
-    let descriptors = open_descriptors();
+    let holdings = Holdings::now();
 
     let mut seed = first;
     while seed < first + 4 || Instant::now() < end {
         for config in [Config::SeveralWorkers, Config::Migrating, Config::Threads] {
             if format!("{config:?}").contains(&only) {
-                run_round(config, [1, 2, 8, 32][seed as usize % 4], seed);
+                run_round(config, [1, 2, 8, 32][seed as usize % 4], seed, &holdings);
             }
         }
-        until(|| open_descriptors() == descriptors);
         seed += 1;
     }
     println!("seeds {first} to {} passed", seed - 1);

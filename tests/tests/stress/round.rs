@@ -2,9 +2,11 @@
 
 use fastrand::Rng;
 use sapwood::channel::{self, Receiver, Sender};
+use sapwood::os::unix::net::UnixStream;
 use sapwood::sync::{Mutex, RwLock, Semaphore};
 use sapwood::{Deadline, Handle, cancel, deadline, thread, vm};
 use std::io::{Read, Write};
+use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -26,6 +28,8 @@ struct Table {
     twins: RwLock<(u64, u64)>,
     permits: Semaphore,
     steps: AtomicU64,
+    /// Tasks whose bodies have run to their end.
+    ended: AtomicU64,
 }
 
 pub fn play(seed: u64) {
@@ -43,12 +47,13 @@ pub fn play(seed: u64) {
         twins: RwLock::new((0, 0)),
         permits: Semaphore::new(PERMITS),
         steps: AtomicU64::new(0),
+        ended: AtomicU64::new(0),
     };
     thread::scope(|scope| {
         let table = &table;
         let act = |actor| {
             let mut rng = Rng::with_seed(seed * ACTORS + actor);
-            scope.spawn(move || (0..STEPS).for_each(|_| table.step(&mut rng)))
+            scope.spawn(table.counted(move || (0..STEPS).for_each(|_| table.step(&mut rng))))
         };
         let actors: Vec<_> = (0..ACTORS).map(act).collect();
         for victim in &actors[..3] {
@@ -72,9 +77,17 @@ pub fn play(seed: u64) {
         table.increments.load(Relaxed)
     );
     assert_eq!(table.permits.available_permits(), PERMITS);
+    let stats = || Handle::current().stats();
+    assert_eq!(stats().spawns, table.ended.load(Relaxed) + 1);
+    sapwood_tests::until(|| stats().live_tasks == 1);
 }
 
 impl Table {
+    /// The body of a task, which must run exactly once.
+    fn counted<T>(&self, body: impl FnOnce() -> T) -> impl FnOnce() -> T {
+        || (body(), self.ended.fetch_add(1, Relaxed)).0
+    }
+
     fn step(&self, rng: &mut Rng) {
         self.steps.fetch_add(1, Relaxed);
         vm::safepoint();
@@ -85,7 +98,7 @@ impl Table {
         );
         let value = rng.u64(1..1 << 32);
         let (mut sent, mut received) = (false, None);
-        match rng.u8(..10) {
+        match rng.u8(..11) {
             0 => sent = tx.send_within((value, self.token.clone()), limit).is_ok(),
             1 => received = rx.recv_within(limit).ok(),
             2 => {
@@ -105,17 +118,17 @@ impl Table {
                     .acquire_within(limit)
                     .inspect(|_| thread::yield_now()),
             ),
-            6 => assert!(
-                thread::spawn(|| std::panic::resume_unwind(Box::new(())))
-                    .join()
-                    .is_err()
-            ),
-            7 => talk(limit, rng.bool()),
-            8 => deadline::within(limit, || {
-                thread::scope(|scope| {
-                    drop(scope.spawn(|| thread::try_sleep(Duration::MAX).unwrap_err()))
-                });
+            6 => thread::scope(|scope| {
+                let panics =
+                    scope.spawn(|| resume_unwind(Box::new(self.ended.fetch_add(1, Relaxed))));
+                assert!(panics.join().is_err());
             }),
+            7 => self.talk(limit, rng.bool()),
+            8 => deadline::within(limit, || {
+                let sleep = self.counted(|| thread::try_sleep(Duration::MAX).unwrap_err());
+                thread::scope(|scope| drop(scope.spawn(sleep)));
+            }),
+            9 => self.close_under_a_sender(rng.usize(..3), rng.usize(..4)),
             _ => self.stop_the_world(),
         }
         self.sent.fetch_add(if sent { value } else { 0 }, Relaxed);
@@ -154,18 +167,39 @@ impl Table {
         };
         cancel::shield(|| Handle::current().stop_the_world(Deadline::NEVER, look)).unwrap();
     }
-}
 
-/// A reader with no deadline gets its byte or, if the socket is closed under it, an error.
-fn talk(delay: Duration, closes: bool) {
-    let (mut near, far) = sapwood::os::unix::net::UnixStream::pair().unwrap();
-    let mut theirs = far.try_clone().unwrap();
-    let reader = thread::spawn(move || theirs.read(&mut [0]).ok());
-    thread::sleep(delay / 4);
-    if closes {
-        far.close().unwrap();
-    } else {
-        cancel::shield(|| near.write_all(b"x")).unwrap();
+    /// What a sender was not handed back has been received, although the channel closed under it.
+    fn close_under_a_sender(&self, capacity: usize, wanted: usize) {
+        let (tx, rx) = channel::bounded(capacity);
+        let send = || {
+            (0..)
+                .take_while(|_| tx.send(self.token.clone()).is_ok())
+                .count()
+        };
+        cancel::shield(|| {
+            thread::scope(|scope| {
+                let sender = scope.spawn(self.counted(send));
+                (0..wanted).for_each(|_| drop(rx.recv().unwrap()));
+                rx.close();
+                assert_eq!(wanted + rx.iter().count(), sender.join().unwrap());
+            });
+        });
     }
-    assert_eq!(reader.join().unwrap(), (!closes).then_some(1));
+
+    /// A reader with no deadline gets its byte or, if the socket is closed under it, an error.
+    fn talk(&self, delay: Duration, closes: bool) {
+        let (mut near, far) = UnixStream::pair().unwrap();
+        cancel::shield(|| {
+            thread::scope(|scope| {
+                let reader = scope.spawn(self.counted(|| (&far).read(&mut [0]).ok()));
+                thread::sleep(delay / 4);
+                if closes {
+                    far.close().unwrap();
+                } else {
+                    near.write_all(b"x").unwrap();
+                }
+                assert_eq!(reader.join().unwrap(), (!closes).then_some(1));
+            });
+        });
+    }
 }

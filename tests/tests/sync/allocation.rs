@@ -1,52 +1,24 @@
 //! What the fast paths allocate.
-#![allow(unsafe_code)]
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::time::Duration;
 
 use sapwood::channel::{self, select};
 use sapwood::sync::{Condvar, Mutex, OnceLock, RwLock, Semaphore, WaitGroup, mpsc};
+use sapwood_tests::Heap;
 
 use crate::on_one_worker;
 
-thread_local! {
-    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
-    static LIVE_BYTES: Cell<isize> = const { Cell::new(0) };
-}
-
-/// Counts for each thread, so that the tests running beside these do not disturb them.
-struct Counting;
-
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: every request goes unchanged to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    #[inline(never)]
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        LIVE_BYTES.set(LIVE_BYTES.get() + layout.size().cast_signed());
-        // SAFETY: the caller keeps `alloc`'s contract.
-        unsafe { System.alloc(layout) }
-    }
-
-    #[inline(never)]
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        LIVE_BYTES.set(LIVE_BYTES.get() - layout.size().cast_signed());
-        // SAFETY: `block` came from `System`, with this layout.
-        unsafe { System.dealloc(block, layout) }
-    }
-}
+static ALLOCATOR: Heap = Heap;
 
 /// How often `f` allocates in a thousand runs, after one that may set the thread up.
 fn allocations(mut f: impl FnMut()) -> usize {
     f();
     // The first yield gives the worker's run queue its buffer.
     sapwood::thread::yield_now();
-    let before = ALLOCATIONS.get();
+    let before = Heap::own_allocations();
     (0..1000).for_each(|_| f());
-    ALLOCATIONS.get() - before
+    Heap::own_allocations() - before
 }
 
 fn fast_paths_allocate_nothing() {
@@ -101,8 +73,8 @@ fn fast_paths_allocate_nothing_on_a_plain_thread() {
 
 #[test]
 fn buffers_take_memory_only_for_what_they_hold() {
-    let before = LIVE_BYTES.get();
-    let kib = || (LIVE_BYTES.get() - before) >> 10;
+    let before = Heap::own_bytes();
+    let kib = || (Heap::own_bytes() - before) >> 10;
     let (tx, rx) = channel::unbounded();
     (0..4096).for_each(|_| tx.send([0u8; 1024]).unwrap());
     assert!(kib() >= 4096);

@@ -3,7 +3,7 @@
 use crate::{OnDrop, SHORT};
 use sapwood::sync::mpsc::channel;
 use sapwood::{task_local, thread};
-use sapwood_tests::scenario;
+use sapwood_tests::{isolated_with, scenario};
 use std::cell::{Cell, RefCell};
 use std::panic::catch_unwind;
 
@@ -87,4 +87,20 @@ fn a_plain_thread_drops_its_locals_when_it_ends() {
     });
     plain.join().unwrap();
     assert_eq!(seen.try_recv(), Ok(5));
+}
+
+#[test]
+fn exit_drops_a_plain_threads_locals_unless_one_is_borrowed() {
+    fn exit() {
+        at_exit(&OLDER, || eprintln!("dropped"));
+        if std::env::var("BORROWED").unwrap() == "true" {
+            OLDER.with(|_| std::process::exit(0));
+        }
+        std::process::exit(0);
+    }
+    for borrowed in [false, true] {
+        let child = isolated_with(&[("BORROWED", &borrowed.to_string())], exit).unwrap();
+        let dropped = String::from_utf8_lossy(&child.stderr).contains("dropped");
+        assert!(child.status.success() && dropped != borrowed, "{child:?}");
+    }
 }

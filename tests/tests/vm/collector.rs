@@ -15,8 +15,13 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 const HEAP: Range<usize> = 0x5a9d_0000_0000..0x5a9d_0001_0000;
 
 fn allocate() -> usize {
+    allocate_many(1)
+}
+
+/// The first of `count` objects in a row.
+fn allocate_many(count: usize) -> usize {
     static NEXT: AtomicUsize = AtomicUsize::new(1);
-    NEXT.fetch_add(1, SeqCst)
+    NEXT.fetch_add(count, SeqCst)
 }
 
 #[inline(never)]
@@ -60,7 +65,7 @@ fn holding(object: usize, pause: impl FnOnce()) {
 }
 
 /// Starts a task that holds a new object across `pause`, and checks that a collection finds it.
-fn survives(handle: &Handle, pause: fn(&Count)) {
+fn survives(handle: &Handle, pause: Pause) {
     let (object, garbage, phase) = (allocate(), allocate(), Count::default());
     let own = phase.clone();
     let task = handle.spawn(move || holding(object, || pause(&own)));
@@ -74,50 +79,89 @@ fn survives(handle: &Handle, pause: fn(&Count)) {
     );
 }
 
-fn spin(phase: &Count) {
+extern "C" fn spin(phase: &Count) {
     phase.bump();
     while !cancel::requested() {
         vm::safepoint();
     }
 }
 
-fn park(phase: &Count) {
+extern "C" fn park(phase: &Count) {
     phase.bump();
     sleep_until_cancelled();
 }
 
-/// Calls `pause` as JIT code would, with a callee-saved register as the only reference to `object`.
-fn holding_in_a_register(object: usize, pause: &dyn Fn()) {
-    extern "C" fn call(pause: &&dyn Fn()) {
-        pause();
-    }
-    // SAFETY: each is an ordinary C call, with its clobbers declared.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::asm!(
-            "add r13, rax", "call {call}", call = sym call,
-            in("rdi") &pause, in("rax") HEAP.start - 1, inout("r13") object + 1 => _, clobber_abi("C"),
-        );
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!(
-            "add x23, x23, x1", "bl {call}", call = sym call,
-            in("x0") &pause, in("x1") HEAP.start - 1, inout("x23") object + 1 => _, clobber_abi("C"),
-        );
-    }
+extern "C" fn call_native(phase: &Count) {
+    vm::native(|| {
+        phase.bump();
+        phase.hold_until(2);
+    });
 }
 
+extern "C" fn park_on_a_larger_stack(phase: &Count) {
+    vm::with_stack(2 << 20, || park(phase)).unwrap();
+}
+
+/// How many callee-saved registers [`holding_in_registers`] fills.
+const REGISTERS: usize = if cfg!(target_arch = "x86_64") { 6 } else { 18 };
+
+/// Calls `call(phase)` as JIT code would, with callee-saved registers as the only references to
+/// `first` and the objects after it.
+// SAFETY: it keeps the C ABI: it aligns the stack and restores each register that it fills.
+#[unsafe(naked)]
+extern "C" fn holding_in_registers(phase: &Count, call: Pause, heap: usize, first: usize) {
+    #[cfg(target_arch = "x86_64")]
+    std::arch::naked_asm!(
+        ".irp r, rbx, rbp, r12, r13, r14, r15",
+        r"push \r",
+        r"lea \r, [rdx + rcx]",
+        "inc rcx",
+        ".endr",
+        "push rdx",
+        "call rsi",
+        ".irp r, rdx, r15, r14, r13, r12, rbp, rbx",
+        r"pop \r",
+        ".endr",
+        "ret",
+    );
+    #[cfg(target_arch = "aarch64")]
+    std::arch::naked_asm!(
+        "str x30, [sp, -16]!",
+        ".irp r, x19, x20, x21, x22, x23, x24, x25, x26, x27, x28",
+        r"str \r, [sp, -16]!",
+        r"add \r, x2, x3",
+        "add x3, x3, 1",
+        ".endr",
+        ".irp r, d8, d9, d10, d11, d12, d13, d14, d15",
+        r"str \r, [sp, -16]!",
+        "add x4, x2, x3",
+        r"fmov \r, x4",
+        "add x3, x3, 1",
+        ".endr",
+        "mov x4, 0",
+        "blr x1",
+        ".irp r, d15, d14, d13, d12, d11, d10, d9, d8, x28, x27, x26, x25, x24, x23, x22, x21, x20, x19, x30",
+        r"ldr \r, [sp], 16",
+        ".endr",
+        "ret",
+    );
+}
+
+type Pause = extern "C" fn(&Count);
+
 each_config! {
-    fn a_callee_saved_register_keeps_its_object(config) {
-        let pauses: [fn(&Count); 2] = [park, spin];
+    fn every_callee_saved_register_keeps_its_object(config) {
         let runtime = config.runtime();
-        for pause in pauses {
-            let (object, phase) = (allocate(), Count::default());
+        for pause in [park as Pause, spin, call_native, park_on_a_larger_stack] {
+            let (first, phase) = (allocate_many(REGISTERS), Count::default());
             let own = phase.clone();
-            let task = runtime.handle().spawn(move || holding_in_a_register(object, &|| pause(&own)));
+            let task = runtime.handle().spawn(move || holding_in_registers(&own, pause, HEAP.start, first));
             until(|| phase.get() == 1);
             let marked = mark(runtime.handle(), task.thread().id());
+            phase.bump();
             end(task);
-            assert!(marked.contains(&object), "{object} in {marked:?}");
+            let lost: Vec<_> = (0..REGISTERS).filter(|index| !marked.contains(&(first + index))).collect();
+            assert!(lost.is_empty(), "the scan missed registers {lost:?}");
         }
     }
 
@@ -130,16 +174,11 @@ each_config! {
     }
 
     fn a_task_in_a_native_call_keeps_its_object(config) {
-        survives(config.runtime().handle(), |phase| {
-            vm::native(|| {
-                phase.bump();
-                phase.hold_until(2);
-            });
-        });
+        survives(config.runtime().handle(), call_native);
     }
 
     fn a_task_on_a_larger_stack_keeps_what_is_on_its_first(config) {
-        survives(config.runtime().handle(), |phase| vm::with_stack(2 << 20, || park(phase)).unwrap());
+        survives(config.runtime().handle(), park_on_a_larger_stack);
     }
 
     fn an_attached_thread_keeps_its_object(config) {

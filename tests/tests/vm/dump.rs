@@ -3,8 +3,12 @@ use crate::{Count, LONG, SHORT, end, named, sleep_until_cancelled};
 use sapwood::thread::{self, JoinHandle};
 use sapwood::vm::{Dump, DumpGroup, TaskState};
 use sapwood::{Deadline, Handle};
-use sapwood_tests::{Config, scenario, until_parked, watch};
+use sapwood_tests::{Config, Heap, each_config, scenario, until_parked, watch};
 use std::hint::black_box;
+use std::time::Duration;
+
+#[global_allocator]
+static ALLOCATOR: Heap = Heap;
 
 #[inline(never)]
 fn await_orders() {
@@ -71,6 +75,42 @@ scenario! {
         // Down to the first depth at which the task declines, so the tightest switch is tried too.
         let declined = (3 << 10..=8 << 10).rev().step_by(256).position(|reserve| !gives_a_trace(reserve));
         assert!(declined.unwrap() > 0);
+    }
+}
+
+/// Dumps a task that wakes after the dump's first `skipped` allocations, and does not wait again
+/// until the dump does. Returns how it was listed, and whether with a trace.
+fn dump_a_waking_task(handle: &Handle, skipped: usize) -> (TaskState, bool) {
+    let (phase, dumper) = (Count::default(), thread::current());
+    let own = phase.clone();
+    let task = handle.spawn(move || {
+        thread::park();
+        // After short waits, a task's next wait begins by lingering in place.
+        (0..8).for_each(|_| thread::sleep(Duration::from_micros(5)));
+        own.bump();
+        while !dumper.is_parked() {
+            std::thread::yield_now();
+        }
+        await_orders();
+    });
+    until_parked(task.thread());
+    let (sleeper, woken) = (task.thread().clone(), phase.clone());
+    Heap::interrupt(skipped, move || {
+        sleeper.unpark();
+        woken.hold_until(1);
+    });
+    let dump = handle.dump(LONG);
+    assert_eq!(phase.get(), 1, "the task was not woken");
+    let group = group_of(&dump, &task);
+    end(task);
+    (group.tasks()[0].state(), group.backtrace().is_some())
+}
+
+each_config! {
+    fn a_task_that_wakes_between_being_listed_and_being_asked_answers(config) {
+        let runtime = config.runtime();
+        let mut dumps = (0..).map(|skipped| dump_a_waking_task(runtime.handle(), skipped));
+        assert!(dumps.find(|(state, _)| *state == TaskState::Parked).unwrap().1);
     }
 }
 

@@ -144,6 +144,15 @@ each_config! {
         assert_eq!(listed().unwrap(), 0);
     }
 
+    fn a_collector_in_a_native_call_can_detach(config) {
+        let runtime = config.runtime();
+        let handle = runtime.handle();
+        let attached = handle.attach().unwrap();
+        vm::native(|| handle.stop_the_world(LONG, |_| drop(attached))).unwrap();
+        assert_eq!(handle.stop_the_world(LONG, |world| world.tasks().count()).unwrap(), 0);
+        assert_eq!(runtime.run(|| 7), 7);
+    }
+
     fn a_thread_that_ends_attached_holds_nobody_up(config) {
         let runtime = config.runtime();
         let handle = runtime.handle().clone();
