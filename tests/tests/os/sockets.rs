@@ -5,7 +5,7 @@ use std::{fmt, future};
 
 use sapwood::future::block_on;
 use sapwood::net::UdpSocket;
-use sapwood::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
+use sapwood::os::unix::net::{UnixListener, UnixStream};
 use sapwood::{Deadline, thread};
 use sapwood_tests::{scenario, until_parked};
 
@@ -86,6 +86,8 @@ scenario! {
 
     #[cfg(target_os = "linux")]
     fn a_datagram_waits_for_room_that_another_sender_took() {
+        use sapwood::os::unix::net::UnixDatagram;
+
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("socket");
         let receiver = UnixDatagram::bind(&path).unwrap();

@@ -21,7 +21,8 @@ macro_rules! observe {
                 Mutex<Unshared>,
                 RwLock<u8>,
                 Condvar,
-                Barrier,
+                // std's is not `UnwindSafe` on macOS.
+                sapwood::sync::Barrier,
                 Once,
                 OnceLock<u8>,
             )>();

@@ -29,7 +29,9 @@ cases! {
         implements!(Mutex<Cell<u8>>, RwLock<u8>, Condvar => Handle + Default);
         implements!(Mutex<u8>, RwLock<u8> => From<u8>);
         implements!(Mutex<&mut u8>, RwLock<&mut u8> => UnwindSafe + RefUnwindSafe);
-        implements!(Barrier, BarrierWaitResult, Weak<u8> => Handle);
+        // std's `Barrier` is not `UnwindSafe` on macOS.
+        implements!(Barrier => Debug + Send + Sync + Unpin);
+        implements!(BarrierWaitResult, Weak<u8> => Handle);
         implements!(WaitTimeoutResult => Handle + Copy + Eq);
         implements!(MutexGuard<u8>, RwLockWriteGuard<u8> => DerefMut<Target = u8> + Debug + Display + Sync);
         implements!(RwLockReadGuard<u8> => Deref<Target = u8> + Debug + Display + Sync);
