@@ -4,15 +4,6 @@
 //! bounds; a processor file adds [`Registers`].
 #![allow(unsafe_code)]
 
-#[cfg(not(all(
-    any(target_os = "linux", target_os = "macos"),
-    any(target_arch = "x86_64", target_arch = "aarch64"),
-    target_pointer_width = "64",
-)))]
-compile_error!(
-    "Sapwood supports Linux and macOS on x86_64 and aarch64; PORTING.md says how to add more"
-);
-
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod arch;
