@@ -14,6 +14,34 @@
 //! drop(sender);
 //! assert_eq!(receiver.iter().sum::<u32>(), 5050);
 //! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | Port threaded code | [`thread`], [`sync`], [`net`], [`io`], [`fs`], [`process`], [`os`], [`time`] |
+//! | Bound a wait, or stop a task | [`deadline`], [`cancel`] |
+//! | Wait for the first of several things | [`channel::select`] |
+//! | Call code that is not Sapwood's | [`blocking`], [`reactor`], [`future`] |
+//! | Accept, cap and drain connections | [`serve`], [`signal`] |
+//! | Choose workers, stacks and the backend | [`Runtime`] |
+//! | Preempt, stop and scan a VM's tasks | [`vm`] |
+//!
+//! # Features
+//!
+//! None is on by default.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `web` | The module `web`: HTTP/1.1 and HTTP/2 servers, on hyper |
+//! | `tls` | `web`, with `listen_tls` and `Tls`, on rustls |
+//! | `metrics` | `web`, and the module `metrics`: a Prometheus registry and its server |
+//! | `full` | All three |
+//!
+//! # One exception to safety
+//!
+//! Tasks share their worker's thread-locals. Parking inside a library that keeps a pointer to the
+//! stack in one, as `scoped-tls` does, is unsound, as with any stackful coroutine.
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 pub mod fs;
 pub mod io;
