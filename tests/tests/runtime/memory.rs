@@ -10,7 +10,8 @@ use sapwood_tests::{
 #[global_allocator]
 static ALLOCATOR: Heap = Heap;
 
-/// Runs 100 tasks that each leave a timer and a result behind, and joins every other one.
+/// Runs 50 tasks that each leave a timer and a result behind, and joins half of them. With more, the
+/// run queues would resize, and each worker holds on to dozens of old buffers before it frees them.
 fn come_and_go() {
     let spawn = |_| {
         thread::spawn(|| {
@@ -18,8 +19,8 @@ fn come_and_go() {
             vec![0_u8; 64]
         })
     };
-    let mut tasks: Vec<_> = (0..100).map(spawn).collect();
-    for detached in tasks.drain(50..) {
+    let mut tasks: Vec<_> = (0..50).map(spawn).collect();
+    for detached in tasks.drain(25..) {
         thread::yield_now();
         detached.thread().unpark();
     }
@@ -52,7 +53,7 @@ each_config! {
         assert_passed(isolated(|| config.run(|| {
             (0..3).for_each(|_| come_and_go());
             let before = Heap::live_bytes();
-            (0..if is_green() { 100 } else { 10 }).for_each(|_| come_and_go());
+            (0..if is_green() { 200 } else { 10 }).for_each(|_| come_and_go());
             // Queues and tables may have grown, but by less than a word for each green task.
             until(|| Heap::live_bytes() - before < 64 << 10);
         })));

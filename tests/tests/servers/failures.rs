@@ -8,7 +8,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sapwood::net::TcpStream;
 use sapwood::serve::{self, Cap, Server};
 use sapwood::thread;
-use sapwood_tests::{Config, assert_passed, each_config, isolated, scenario, until};
+use sapwood_tests::{Config, assert_passed, each_config, isolated, scenario, until, until_parked};
 use socket2::{Domain, SockRef, Socket, Type};
 
 use crate::client::Client;
@@ -51,6 +51,8 @@ fn running(builder: serve::Builder) -> (Rig, TcpStream) {
     let rig = Rig::bare(builder.shutdown(&patient_shutdown()), echo);
     let first = rig.admit();
     assert_echoes(&first);
+    // On OS threads the first wait starts the shared reactor, which needs descriptors.
+    until_parked(rig.task.thread());
     (rig, first)
 }
 
