@@ -53,6 +53,15 @@ pub(crate) struct Config {
     pub(crate) stack_variable: String,
 }
 
+/// The last reference to a runtime can go anywhere: on a worker between tasks, or in a scope that
+/// still has children. Neither may unwind.
+impl Drop for Config {
+    fn drop(&mut self) {
+        crate::defer::contain_panic(|| drop(self.hooks.take()));
+        crate::defer::contain_panic(|| drop(self.on_stall.take()));
+    }
+}
+
 /// Sets up a [`Runtime`]. What is not set here comes from the environment.
 #[derive(Default)]
 #[must_use]
