@@ -151,8 +151,7 @@ impl Turn<'_> {
             )
         {
             // Somebody closed a descriptor of ours. Every wait here would hang.
-            eprintln!("sapwood: the poller failed: {error}");
-            std::process::abort();
+            crate::sys::abort(format_args!("the poller failed: {error}"));
         }
     }
 }

@@ -5,7 +5,6 @@
 use super::Stack;
 use crate::sys::{self, SignalStack};
 use crate::task::current;
-use std::io::{Cursor, Write};
 
 /// The size of stack that [`with_signal_stack`] wants.
 pub(crate) const SIGNAL_STACK: usize = 64 << 10;
@@ -33,17 +32,12 @@ fn report_if_overflow(address: usize) {
         let variable = task
             .runtime()
             .map_or("", |runtime| &runtime.config.stack_variable);
-        let mut report = Cursor::new([0; 768]);
-        // A report that does not fit is cut short.
-        let _ = writeln!(
-            report,
-            "\nsapwood: stack overflow in {}, spawned at {}: its stack is {} KiB\n\
+        sys::abort(format_args!(
+            "stack overflow in {}, spawned at {}: its stack is {} KiB\n\
              sapwood: raise it with {variable}, `RuntimeBuilder::stack_size` or `thread::Builder::stack_size`",
             task.label(),
             task.site,
             usable.len() >> 10,
-        );
-        sys::write_stderr(&report.get_ref()[..report.position() as usize]);
-        std::process::abort();
+        ));
     });
 }

@@ -15,7 +15,7 @@ mod unix;
 pub(crate) use arch::Registers;
 pub(crate) use os::{Events, Poller, release_free_heap, thread_stack};
 pub(crate) use unix::{
-    Mapping, SignalStack, at_exit, catch_faults, in_forked_children, is_ready, page_size,
+    Mapping, SignalStack, abort, at_exit, catch_faults, in_forked_children, is_ready, page_size,
     return_addresses, write_stderr,
 };
 

@@ -2,11 +2,12 @@
 
 use super::os;
 use libc::{c_int, c_void, siginfo_t};
+use std::io::Write;
 use std::ops::Range;
 use std::os::fd::RawFd;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::{io, mem, ptr};
+use std::{fmt, io, mem, ptr};
 
 /// Turns a C result into an `io::Result`. Not inlined, because the address of `errno` must not be
 /// cached across a stack switch.
@@ -194,6 +195,18 @@ extern "C" fn on_fault(signal: c_int, info: *mut siginfo_t, context: *mut c_void
 pub(crate) fn write_stderr(bytes: &[u8]) {
     // SAFETY: the pointer and length are a slice's.
     unsafe { libc::write(libc::STDERR_FILENO, bytes.as_ptr().cast(), bytes.len()) };
+}
+
+/// Ends the process. Unlike `eprintln!` this takes no lock and cannot unwind if standard error is
+/// broken. It is async-signal-safe if formatting `why` is.
+#[cold]
+#[inline(never)]
+pub(crate) fn abort(why: fmt::Arguments<'_>) -> ! {
+    let mut report = io::Cursor::new([0_u8; 768]);
+    // A report that does not fit is cut short.
+    let _ = writeln!(report, "\nsapwood: {why}");
+    write_stderr(&report.get_ref()[..report.position() as usize]);
+    std::process::abort()
 }
 
 pub(crate) fn in_forked_children(callback: extern "C" fn()) {

@@ -11,8 +11,9 @@ use std::sync::atomic::Ordering::Relaxed;
 /// A task sees `start`, any number of `suspend` and `resume` pairs, then `exit`. Each runs as the
 /// task, on its stack, and never while the world is stopped. `slot` is the task's [`slot`].
 ///
-/// Keep hooks short. One that waits blocks its OS thread and calls no further hook. One that panics
-/// aborts the process, since the VM's state would be left half swapped.
+/// Keep hooks short. One that waits blocks its OS thread and calls no further hook, so it must not
+/// need a lock that a parked task may hold or be waiting for. One that panics aborts the process,
+/// since the VM's state would be left half swapped.
 #[expect(unused_variables, reason = "the names document the methods")]
 pub trait Hooks: Send + Sync + 'static {
     /// The task is about to call its closure.
@@ -65,8 +66,8 @@ impl Task {
             Hook::Exit => hooks.exit(slot),
         };
         if let Err(_payload) = catch_unwind(AssertUnwindSafe(call)) {
-            eprintln!("sapwood: a VM hook panicked in {}; aborting", self.label());
-            std::process::abort();
+            let task = self.label();
+            crate::sys::abort(format_args!("a VM hook panicked in {task}; aborting"));
         }
         // The hook may have run between a wait's test and its park: make that wait test again. The
         // task is running, so there is no duty.
