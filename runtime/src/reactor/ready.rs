@@ -8,7 +8,7 @@ use crate::{Deadline, future, sys};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::{fmt, io};
 
 /// Parks until `source` can be read or written without blocking, or has failed or hung up.
@@ -16,6 +16,9 @@ use std::{fmt, io};
 /// It fails with `TimedOut` at `limit` or the enclosing deadline, after looking at least once, and
 /// with [`WaitError::Cancelled`](crate::WaitError) on cancellation. For ever is spelled
 /// [`Deadline::NEVER`]. A regular file is always ready. The descriptor's mode is left as it is.
+///
+/// macOS does not report that a named pipe has lost its last writer, and cannot watch some devices,
+/// `/dev/tty` among them. Read those with `blocking`.
 pub fn wait_ready(
     source: &impl AsFd,
     interest: Interest,
@@ -29,7 +32,7 @@ pub fn wait_ready(
 /// [`wait_ready`] as a future, for `select` and for async code.
 pub fn ready(source: &impl AsFd, interest: Interest) -> Ready<'_> {
     let fd = source.as_fd();
-    let watch = table::slot(fd.as_raw_fd()).lock().clone();
+    let watch = table::get(fd.as_raw_fd());
     Ready {
         fd,
         interest,
@@ -45,7 +48,8 @@ pub struct Ready<'a> {
     fd: BorrowedFd<'a>,
     interest: Interest,
     watch: Option<Arc<Watch>>,
-    ticket: Option<Ticket>,
+    /// With a clone of the queued waker, whose destructor must not run under the queue's lock.
+    ticket: Option<(Ticket, Waker)>,
     /// A descriptor that is not a [`Source`] is watched through a duplicate, for this wait only:
     /// its owner may close it afterwards, and others may be waiting for it too.
     duplicate: Option<Source<OwnedFd>>,
@@ -53,7 +57,7 @@ pub struct Ready<'a> {
 
 impl Ready<'_> {
     fn leave_queue(&mut self) {
-        if let (Some(watch), Some(ticket)) = (&self.watch, self.ticket.take()) {
+        if let (Some(watch), Some((ticket, _waker))) = (&self.watch, self.ticket.take()) {
             watch.waiters.lock().queues[self.interest as usize].remove(ticket);
         }
     }
@@ -85,9 +89,9 @@ impl Future for Ready<'_> {
                 self.duplicate = Some(duplicate);
                 continue;
             };
-            let waker = cx.waker().clone();
+            let (queued, kept) = (cx.waker().clone(), cx.waker().clone());
             self.ticket = watch.enlist(seen, |waiters| {
-                waiters.queues[interest as usize].push(waker, ())
+                (waiters.queues[interest as usize].push(queued, ()), kept)
             })?;
             if self.ticket.is_some() {
                 return Poll::Pending;

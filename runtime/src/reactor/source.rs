@@ -159,6 +159,8 @@ pub struct Source<T> {
 
 impl<T: AsFd> Source<T> {
     /// Wraps `io`, which must own its descriptor. No system call is made before the first wait.
+    ///
+    /// A descriptor has one source: an earlier one for the same number is [closed](Source::close).
     pub fn new(io: T) -> Source<T> {
         static GENERATION: AtomicU32 = AtomicU32::new(0);
         let fd = io.as_fd().as_raw_fd();
@@ -168,7 +170,11 @@ impl<T: AsFd> Source<T> {
             word: Word::new(),
             waiters: Mutex::default(),
         });
-        *table::slot(fd).lock() = Some(watch.clone());
+        let displaced = table::slot(fd).lock().replace(watch.clone());
+        // No event would find it again, so its waiters would hang.
+        if let Some(displaced) = displaced {
+            displaced.close();
+        }
         Source {
             registration: Registration(watch),
             io,

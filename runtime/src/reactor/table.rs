@@ -15,11 +15,23 @@ const FIRST_BLOCK: usize = 256;
 /// Each block is twice as long as the one before, and never moves.
 static BLOCKS: [OnceLock<Box<[Slot]>>; 24] = [const { OnceLock::new() }; 24];
 
-pub(super) fn slot(fd: RawFd) -> &'static Slot {
+/// The block that holds `fd`, that block's length, and the index in it.
+fn locate(fd: RawFd) -> (&'static OnceLock<Box<[Slot]>>, usize, usize) {
     let position = fd as usize + FIRST_BLOCK;
     let len = 1 << position.ilog2();
     let block = &BLOCKS[(len / FIRST_BLOCK).ilog2() as usize];
-    &block.get_or_init(|| (0..len).map(|_| Slot::default()).collect())[position - len]
+    (block, len, position - len)
+}
+
+/// Grows the table to hold `fd`, so that must be open.
+pub(super) fn slot(fd: RawFd) -> &'static Slot {
+    let (block, len, index) = locate(fd);
+    &block.get_or_init(|| (0..len).map(|_| Slot::default()).collect())[index]
+}
+
+pub(super) fn get(fd: RawFd) -> Option<Arc<Watch>> {
+    let (block, _, index) = locate(fd);
+    block.get()?[index].lock().clone()
 }
 
 pub(super) fn key(fd: RawFd, generation: u32) -> usize {
@@ -27,11 +39,7 @@ pub(super) fn key(fd: RawFd, generation: u32) -> usize {
 }
 
 pub(super) fn find(key: usize) -> Option<Arc<Watch>> {
-    slot(key as RawFd)
-        .lock()
-        .as_ref()
-        .filter(|watch| watch.key == key)
-        .cloned()
+    get(key as RawFd).filter(|watch| watch.key == key)
 }
 
 pub(super) fn all() -> impl Iterator<Item = Arc<Watch>> {
