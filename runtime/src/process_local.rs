@@ -4,8 +4,10 @@
 //! the shared reactor, a blocking pool) is dead there and must be told from a live one.
 
 use crate::sys;
+use crossbeam_utils::atomic::AtomicCell;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Once, PoisonError, RwLock};
+use std::sync::{Mutex, Once, OnceLock, PoisonError};
+use std::{fmt, ptr};
 
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
@@ -32,30 +34,65 @@ impl Birth {
 }
 
 /// A lazily made static that is made afresh in a forked child.
-#[derive(Debug)]
-pub struct ProcessLocal<T: 'static>(RwLock<Option<(Birth, &'static T)>>);
+///
+/// Any lock may be held at a fork, by a thread that the child does not have. So each process swaps
+/// in an `Edition` of its own, without a lock, and never touches its parent's.
+pub struct ProcessLocal<T: 'static>(AtomicCell<Option<&'static Edition<T>>>);
+
+struct Edition<T> {
+    birth: Birth,
+    making: Mutex<()>,
+    value: OnceLock<T>,
+}
+
+impl<T> PartialEq for Edition<T> {
+    fn eq(&self, other: &Self) -> bool {
+        ptr::eq(self, other)
+    }
+}
+
+impl<T> Eq for Edition<T> {}
 
 impl<T> ProcessLocal<T> {
     /// An empty cell.
     #[expect(clippy::new_without_default, reason = "only ever a static")]
     pub const fn new() -> Self {
-        ProcessLocal(RwLock::new(None))
+        const { assert!(AtomicCell::<Option<&Edition<T>>>::is_lock_free()) };
+        ProcessLocal(AtomicCell::new(None))
     }
 
     /// This process's value, made by `init` if there is none. `init` must not park.
     pub fn get_or_try_init<E>(&self, init: impl FnOnce() -> Result<T, E>) -> Result<&'static T, E> {
-        let ours = |cell: &Option<(Birth, &'static T)>| {
-            cell.and_then(|(birth, value)| (!birth.is_inherited()).then_some(value))
-        };
-        if let Some(value) = ours(&self.0.read().unwrap_or_else(PoisonError::into_inner)) {
+        let Edition { making, value, .. } = self.edition();
+        if let Some(value) = value.get() {
             return Ok(value);
         }
-        let mut cell = self.0.write().unwrap_or_else(PoisonError::into_inner);
-        if let Some(value) = ours(&cell) {
-            return Ok(value);
+        let _making = making.lock().unwrap_or_else(PoisonError::into_inner);
+        match value.get() {
+            Some(value) => Ok(value),
+            None => init().map(|made| value.get_or_init(|| made)),
         }
-        let value: &'static T = Box::leak(Box::new(init()?));
-        *cell = Some((Birth::here(), value));
-        Ok(value)
+    }
+
+    fn edition(&self) -> &'static Edition<T> {
+        loop {
+            let seen = self.0.load();
+            if let Some(ours) = seen.filter(|edition| !edition.birth.is_inherited()) {
+                return ours;
+            }
+            let fresh = Box::leak(Box::new(Edition {
+                birth: Birth::here(),
+                making: Mutex::new(()),
+                value: OnceLock::new(),
+            }));
+            // The loser of a race leaks an empty edition, once in the life of its thread.
+            let _ = self.0.compare_exchange(seen, Some(fresh));
+        }
+    }
+}
+
+impl<T> fmt::Debug for ProcessLocal<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ProcessLocal").finish_non_exhaustive()
     }
 }
