@@ -5,13 +5,13 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::Waker;
 use std::thread::{self, Thread};
 use std::time::Duration;
 use std::{fmt, io, ptr};
 
 use super::job::{BlockingJob, Work};
+use crate::defer::contain_panic;
 use crate::fault::{self, Site};
 use crate::prim::Mutex;
 use crate::process_local::ProcessLocal;
@@ -215,7 +215,7 @@ impl BlockingPool {
             match next {
                 // The closure's own panic goes to its caller. This one is from dropping a result
                 // that nobody waits for.
-                Some((_, work)) => caller = catch_unwind(AssertUnwindSafe(work)).ok().flatten(),
+                Some((_, work)) => contain_panic(|| caller = work()),
                 None if self.wait_for_work(shared, &me) => {}
                 None => return,
             }
