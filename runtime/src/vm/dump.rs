@@ -15,7 +15,7 @@ use crate::task::current::{with_membership, with_task};
 use crate::task::state::Mark;
 use crate::wait::Wait;
 use std::backtrace::Backtrace;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -41,15 +41,15 @@ struct Request {
     recorder: Mutex<(Borrowed, Traces)>,
 }
 
-/// The distinct stacks seen so far.
+/// The distinct stacks seen so far. Making a `HashMap` would touch a thread-local, and a dump parks.
 #[derive(Default)]
 struct Traces {
-    numbers: HashMap<Vec<usize>, usize>,
+    numbers: BTreeMap<Vec<usize>, usize>,
     captured: Vec<Backtrace>,
 }
 
 impl Traces {
-    /// The number of the caller's stack. Not inlined: std's hasher and backtraces use thread-locals.
+    /// The number of the caller's stack. Not inlined: std's backtraces use thread-locals.
     #[inline(never)]
     fn record(&mut self) -> usize {
         let mut addresses = Vec::new();
@@ -87,7 +87,7 @@ fn gather(
     runtime: &Arc<Shared>,
     parked: Vec<Arc<Task>>,
     deadline: Deadline,
-) -> Option<(Vec<String>, HashMap<u64, usize>)> {
+) -> Option<(Vec<String>, BTreeMap<u64, usize>)> {
     let request = Arc::new(Request {
         asked: parked
             .into_iter()
