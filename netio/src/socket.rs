@@ -33,7 +33,6 @@ impl Descriptor<Socket> {
         let socket = this.get_ref();
         // These fail only on what is not a live socket, and then so does the first transfer.
         let _ = sys::set_nonblocking(socket.as_fd(), true);
-        let _ = sys::forbid_sigpipe(socket);
         let _ = this.set_timeout(Interest::Read, socket.read_timeout().unwrap_or(None));
         let _ = this.set_timeout(Interest::Write, socket.write_timeout().unwrap_or(None));
         this

@@ -11,7 +11,11 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use libc::c_int;
 use socket2::{Domain, SockAddr, Socket, Type};
 
-pub(crate) use platform::{SEND_FLAGS, accept, forbid_sigpipe, replace, socket};
+pub(crate) use platform::{accept, replace, socket};
+
+/// The flags of every send. A C host does not ignore `SIGPIPE`, and macOS refuses to set
+/// `SO_NOSIGPIPE` on just the sockets that would raise it.
+pub(crate) const SEND_FLAGS: c_int = libc::MSG_NOSIGNAL;
 
 /// The most buffers that one vectored call takes.
 pub(crate) const MAX_BUFFERS: usize = 1024;
@@ -120,9 +124,6 @@ pub(crate) use from_raw_fd;
 mod platform {
     use super::*;
 
-    /// The flags of every send. A C host does not ignore `SIGPIPE`.
-    pub(crate) const SEND_FLAGS: c_int = libc::MSG_NOSIGNAL;
-
     /// A new socket, non-blocking and closed on `exec`.
     #[inline(never)]
     pub(crate) fn socket(domain: Domain, kind: Type) -> io::Result<Socket> {
@@ -132,11 +133,6 @@ mod platform {
     /// The next connection, non-blocking and closed on `exec`.
     pub(crate) fn accept(listener: &Socket) -> io::Result<(Socket, SockAddr)> {
         listener.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)
-    }
-
-    /// Does for a socket made elsewhere what [`SEND_FLAGS`] cannot: here, nothing.
-    pub(crate) fn forbid_sigpipe(_: &Socket) -> io::Result<()> {
-        Ok(())
     }
 
     /// Closes what `target` refers to and makes its number refer to `with`, in one step.
@@ -151,23 +147,17 @@ mod platform {
 mod platform {
     use super::*;
 
-    /// The flags of every send. `SO_NOSIGPIPE`, which socket2 sets, keeps `SIGPIPE` away.
-    pub(crate) const SEND_FLAGS: c_int = 0;
-
     #[inline(never)]
     pub(crate) fn socket(domain: Domain, kind: Type) -> io::Result<Socket> {
         let socket = Socket::new(domain, kind, None)?;
         socket.set_nonblocking(true).map(|()| socket)
     }
 
+    /// Sets no socket option: that fails with `EINVAL` once the peer has gone.
     pub(crate) fn accept(listener: &Socket) -> io::Result<(Socket, SockAddr)> {
-        let (socket, peer) = listener.accept()?;
+        let (socket, peer) = listener.accept_raw()?;
+        socket.set_cloexec(true)?;
         socket.set_nonblocking(true).map(|()| (socket, peer))
-    }
-
-    #[inline(never)]
-    pub(crate) fn forbid_sigpipe(socket: &Socket) -> io::Result<()> {
-        socket.set_nosigpipe(true)
     }
 
     #[inline(never)]

@@ -2,8 +2,10 @@
 
 use super::Event;
 use crate::fault::{self, Site};
+use crate::process_local::Birth;
 use libc::c_int;
 use std::io;
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::time::Duration;
@@ -61,11 +63,21 @@ impl Events {
 }
 
 /// A kqueue.
-pub(crate) struct Poller(polling::Poller);
+pub(crate) struct Poller(ManuallyDrop<polling::Poller>, Birth);
+
+impl Drop for Poller {
+    fn drop(&mut self) {
+        // A forked child does not inherit a kqueue, so there the number may be somebody else's.
+        if !self.1.is_inherited() {
+            // SAFETY: the field is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.0) };
+        }
+    }
+}
 
 impl Poller {
     pub(crate) fn new() -> io::Result<Poller> {
-        polling::Poller::new().map(Poller)
+        polling::Poller::new().map(|kqueue| Poller(ManuallyDrop::new(kqueue), Birth::here()))
     }
 
     /// Watches both directions, edge-triggered. What is ready already is reported as an edge.
