@@ -24,6 +24,8 @@ pub mod process_local;
 
 mod blocking;
 mod clock;
+#[cfg(doctest)]
+mod compile_fail;
 mod defer;
 mod prim;
 mod runtime;

@@ -85,7 +85,8 @@ impl Handle {
     /// run until `f` has returned or panicked. Collectors take turns. `limit` bounds the stopping,
     /// not `f`.
     ///
-    /// A wait in `f` blocks the OS thread, so `f` must not need a lock that a stopped task may hold.
+    /// A wait in `f` blocks the OS thread, so `f` must not need a lock that a stopped task may hold
+    /// or be waiting for.
     ///
     /// # Errors
     ///

@@ -11,7 +11,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 
 /// Runs `test` in a forked copy of this process, and panics if it does.
-fn in_a_fork(test: impl FnOnce()) {
+pub(crate) fn in_a_fork(test: impl FnOnce()) {
     let mut status = 0;
     // SAFETY: the other threads are idle, and the child leaves by `_exit`.
     unsafe {

@@ -8,6 +8,7 @@ mod placement;
 mod readiness;
 mod settings;
 mod shutdown;
+mod soundness;
 mod stacks;
 mod tasks;
 mod timers;
