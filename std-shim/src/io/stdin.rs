@@ -41,6 +41,17 @@ pub struct StdinLock<'a> {
     source: io::Stdin,
 }
 
+impl StdinLock<'static> {
+    fn new(input: MutexGuard<'static, ReadAhead>) -> Self {
+        let source = io::stdin();
+        Self { input, source }
+    }
+
+    fn for_one_read() -> io::Result<Self> {
+        enter(&INPUT).map(Self::new)
+    }
+}
+
 impl Source for io::Stdin {
     fn start(&self, _wanted: usize) -> io::Result<ReadJob> {
         match wait_ready(self, Interest::Read, Deadline::NEVER) {
@@ -54,24 +65,20 @@ impl Source for io::Stdin {
 impl Stdin {
     /// Parks until no other task holds standard input, and takes it.
     pub fn lock(&self) -> StdinLock<'static> {
-        StdinLock {
-            input: INPUT.lock().unwrap_or_else(PoisonError::into_inner),
-            source: io::stdin(),
-        }
+        StdinLock::new(INPUT.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// Like [`lock`](Self::lock), but gives up at `limit`, at the enclosing deadline or on cancellation.
     pub fn lock_within(&self, limit: impl Into<Deadline>) -> io::Result<StdinLock<'static>> {
-        let input = sapwood_runtime::deadline::within(limit, || enter(&INPUT))?;
-        Ok(StdinLock {
-            input,
-            source: io::stdin(),
-        })
+        let locked = INPUT.lock_within(limit)?;
+        Ok(StdinLock::new(
+            locked.unwrap_or_else(PoisonError::into_inner),
+        ))
     }
 
     /// Appends one line, with its line feed, to `line`.
     pub fn read_line(&self, line: &mut String) -> io::Result<usize> {
-        self.lock_within(Deadline::NEVER)?.read_line(line)
+        StdinLock::for_one_read()?.read_line(line)
     }
 
     /// Locks standard input and iterates over its lines.
@@ -84,23 +91,23 @@ macro_rules! read_through_the_lock {
     ($($handle:ty),*) => {$(
         impl Read for $handle {
             fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-                self.lock_within(Deadline::NEVER)?.read(buffer)
+                StdinLock::for_one_read()?.read(buffer)
             }
 
             fn read_vectored(&mut self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
-                self.lock_within(Deadline::NEVER)?.read_vectored(buffers)
+                StdinLock::for_one_read()?.read_vectored(buffers)
             }
 
             fn read_exact(&mut self, buffer: &mut [u8]) -> io::Result<()> {
-                self.lock_within(Deadline::NEVER)?.read_exact(buffer)
+                StdinLock::for_one_read()?.read_exact(buffer)
             }
 
             fn read_to_end(&mut self, bytes: &mut Vec<u8>) -> io::Result<usize> {
-                self.lock_within(Deadline::NEVER)?.read_to_end(bytes)
+                StdinLock::for_one_read()?.read_to_end(bytes)
             }
 
             fn read_to_string(&mut self, text: &mut String) -> io::Result<usize> {
-                self.lock_within(Deadline::NEVER)?.read_to_string(text)
+                StdinLock::for_one_read()?.read_to_string(text)
             }
         }
     )*};

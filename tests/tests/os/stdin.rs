@@ -94,3 +94,12 @@ fn input_may_be_a_file_or_nothing() {
         assert_eq!(io::stdin().read_line(&mut String::new()).unwrap(), 0);
     });
 }
+
+#[test]
+fn a_zero_limit_takes_the_lock_if_it_is_free() {
+    on_both_backends(|| {
+        let lock = || io::stdin().lock_within(std::time::Duration::ZERO);
+        let _held = lock().unwrap();
+        assert_eq!(lock().unwrap_err().kind(), ErrorKind::TimedOut);
+    });
+}
