@@ -7,7 +7,7 @@
 
 use sapwood::net::{TcpListener, TcpStream};
 use sapwood::serve::{self, Cap, Server};
-use sapwood::{Backend, Runtime, thread};
+use sapwood::{Backend, Runtime, fs, thread};
 use std::error::Error;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, SocketAddr};
@@ -30,11 +30,16 @@ fn main() -> ExitCode {
 fn tour() -> Result {
     // What the builder is not told comes from the environment, the backend included.
     let runtime = Runtime::builder().build()?;
-    let (backend, tasks) = match runtime.handle().backend() {
-        Backend::Green => ("green", 100_000),
-        _ => ("threads", 2_000),
-    };
+    let backend = runtime.handle().backend();
     println!("backend: {backend}");
+    let tasks = match (backend, room_for_stacks()) {
+        (Backend::Green, Some(room @ ..100_000)) => {
+            println!("limit: before Linux 6.13, vm.max_map_count bounds the number of stacks");
+            room
+        }
+        (Backend::Green, _) => 100_000,
+        _ => 2_000,
+    };
 
     runtime.run(move || {
         park_and_wake(tasks)?;
@@ -42,6 +47,17 @@ fn tour() -> Result {
         time_out(Duration::from_millis(200))?;
         refusal_and_drain()
     })
+}
+
+/// Before Linux 6.13 a guarded stack takes two of the process's mappings. This leaves it a fifth.
+fn room_for_stacks() -> Option<usize> {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").ok()?;
+    let mut numbers = release.split(['.', '-']).map(str::parse::<u32>);
+    if (numbers.next()?.ok()?, numbers.next()?.ok()?) >= (6, 13) {
+        return None;
+    }
+    let mappings = fs::read_to_string("/proc/sys/vm/max_map_count").ok()?;
+    Some(mappings.trim().parse::<usize>().ok()? / 5 * 2)
 }
 
 /// Has `count` tasks parked at once, then wakes them all.
