@@ -15,10 +15,27 @@ pub use std::os::{fd, raw};
 pub use crate::sys::os::*;
 
 /// `std::os::unix`. There is no `thread` module, since a task has no `pthread_t`.
+///
+/// ```
+/// use sapwood::os::unix::{io::AsRawFd, net::UnixStream};
+///
+/// let (near, far) = UnixStream::pair()?;
+/// assert_ne!(near.as_raw_fd(), far.as_raw_fd());
+/// # Ok::<(), std::io::Error>(())
+/// ```
 pub mod unix {
     pub use std::os::unix::{ffi, io};
 
     /// `std::os::unix::net`: sockets that are named by a path, and that park the task.
+    ///
+    /// ```
+    /// use sapwood::os::unix::net::UnixDatagram;
+    ///
+    /// let (near, far) = UnixDatagram::pair()?;
+    /// sapwood::thread::spawn(move || near.send(b"ping"));
+    /// assert_eq!(far.recv(&mut [0; 16])?, 4);
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub mod net {
         pub use std::os::unix::net::SocketAddr;
 
@@ -26,6 +43,15 @@ pub mod unix {
     }
 
     /// `std::os::unix::process`.
+    ///
+    /// ```
+    /// use sapwood::os::unix::process::CommandExt;
+    /// use sapwood::process::Command;
+    ///
+    /// let output = Command::new("sh").arg0("worker").args(["-c", "echo $0"]).output()?;
+    /// assert_eq!(output.stdout, b"worker\n");
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub mod process {
         pub use std::os::unix::process::{ExitStatusExt, parent_id};
 
@@ -33,6 +59,16 @@ pub mod unix {
     }
 
     /// `std::os::unix::fs`. The functions run as those of [`fs`](crate::fs) do.
+    ///
+    /// ```
+    /// use sapwood::{fs, os::unix::fs::symlink};
+    ///
+    /// let link = std::env::temp_dir().join(format!("sapwood-{}.link", std::process::id()));
+    /// symlink("elsewhere", &link)?;
+    /// assert_eq!(fs::read_link(&link)?.as_os_str(), "elsewhere");
+    /// fs::remove_file(&link)?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub mod fs {
         use std::os::fd::AsFd;
 
@@ -62,6 +98,15 @@ pub mod unix {
     }
 
     /// The extension traits, for a glob import.
+    ///
+    /// ```
+    /// use sapwood::os::unix::prelude::*;
+    ///
+    /// let mut child = sapwood::process::Command::new("sleep").arg("60").process_group(0).spawn()?;
+    /// child.kill()?;
+    /// assert_eq!(child.wait()?.signal(), Some(9));
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub mod prelude {
         pub use std::os::unix::prelude::*;
 
