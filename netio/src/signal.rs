@@ -84,7 +84,7 @@ impl Signals {
     /// Like [`recv`](Self::recv), but also gives up at `limit`.
     pub fn recv_within(&mut self, limit: impl Into<Deadline>) -> io::Result<c_int> {
         let limit = limit.into();
-        if cancel::check() == Err(WaitError::Cancelled) {
+        if cancel::requested() {
             return Err(WaitError::Cancelled.into());
         }
         loop {

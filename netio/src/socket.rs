@@ -5,13 +5,12 @@ use std::net::{Shutdown, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
-use sapwood_runtime::fault;
 use sapwood_runtime::reactor::Interest;
+use sapwood_runtime::{WaitError, fault};
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use crate::descriptor::Descriptor;
 use crate::{ToSocketAddrs, sys};
-use sapwood_runtime::WaitError;
 
 pub(crate) use crate::socket_macros::{
     bound_socket, socket_conversions, stream_io, stream_polls, transfer_limits,

@@ -196,7 +196,8 @@ pub(crate) use stream_polls;
 macro_rules! bound_socket {
     ($type:ident) => {
         impl $type {
-            /// Closes the socket. Parked and later calls, on every clone, fail with `NotConnected`.
+            /// Closes the socket, which frees its port if it has one. Parked and later calls, on
+            /// every clone, fail with `NotConnected`.
             ///
             /// The descriptor's number stays reserved until the last clone is dropped. Another
             /// process that shares the socket goes on using it. Closing again does nothing.

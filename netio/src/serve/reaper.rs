@@ -35,7 +35,7 @@ pub(super) fn refuse(stream: impl Socket, answer: &[u8]) {
 
     // A new socket has room for the answer, so these fail only if the peer has gone.
     let socket = SockRef::from(&stream);
-    let sent = socket.send_with_flags(answer, libc::MSG_NOSIGNAL);
+    let sent = socket.send_with_flags(answer, crate::sys::SEND_FLAGS);
     if sent.and_then(|_| socket.shutdown(Shutdown::Write)).is_ok()
         && discard_once(&stream)
         && let Ok(reaper) = REAPER.get_or_try_init(Reaper::start)

@@ -23,8 +23,9 @@ const DEFAULT_GRACE: Duration = Duration::from_secs(15);
 /// Clones share both. Servers use [`Shutdown::global`] unless they are given another.
 ///
 /// ```
-/// # use sapwood_netio::serve::Shutdown;
-/// # use sapwood_runtime::thread;
+/// # mod sapwood { pub use {sapwood_netio::serve, sapwood_runtime::thread}; }
+/// use sapwood::{serve::Shutdown, thread};
+///
 /// let shutdown = Shutdown::new();
 /// let (watcher, flush) = (shutdown.clone(), shutdown.enter());
 /// thread::spawn(move || {
@@ -81,6 +82,7 @@ impl Shutdown {
     /// Has SIGTERM, SIGINT and SIGHUP request shutdown, instead of ending the process.
     ///
     /// A thread waits for them, not a task, so they are heard even when every worker is busy.
+    /// Signals after the first do nothing: the grace period is what bounds the drain.
     pub fn on_signals(&self) -> io::Result<()> {
         let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
         let shutdown = self.clone();

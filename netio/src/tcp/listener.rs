@@ -2,7 +2,7 @@
 
 use std::iter::FusedIterator;
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::{fmt, io};
 
 use sapwood_runtime::Deadline;
@@ -10,7 +10,7 @@ use sapwood_runtime::reactor::Interest;
 use socket2::{Domain, Socket, Type};
 
 use crate::descriptor::Descriptor;
-use crate::socket::{BACKLOG, StandIn, each_address, ip_address, socket_conversions};
+use crate::socket::{BACKLOG, StandIn, bound_socket, each_address, ip_address, socket_conversions};
 use crate::{TcpStream, ToSocketAddrs};
 
 /// A listening socket, like [`std::net::TcpListener`], whose `accept` parks the task and not its
@@ -56,25 +56,9 @@ impl TcpListener {
         self.inner.set_deadline(Interest::Read, deadline.into());
     }
 
-    /// Frees the port. Parked and later calls, on every clone, fail with `NotConnected`.
-    ///
-    /// The descriptor's number stays reserved until the last clone is dropped. Another process
-    /// that shares the socket goes on listening. Closing again does nothing.
-    pub fn close(&self) -> io::Result<()> {
-        self.inner.close_bound(&self.stand_in)
-    }
-
     /// The address that it listens on.
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
         self.inner.with(Socket::local_addr).and_then(ip_address)
-    }
-
-    /// Another handle to the same descriptor, deadline and mode.
-    pub fn try_clone(&self) -> io::Result<TcpListener> {
-        Ok(TcpListener {
-            inner: self.inner.clone(),
-            stand_in: self.stand_in.clone(),
-        })
     }
 
     /// Chooses whether an `accept` that would park fails with `WouldBlock` instead.
@@ -99,16 +83,8 @@ impl TcpListener {
     }
 }
 
+bound_socket!(TcpListener);
 socket_conversions!(TcpListener, std::net::TcpListener);
-
-impl From<OwnedFd> for TcpListener {
-    fn from(fd: OwnedFd) -> TcpListener {
-        TcpListener {
-            inner: Descriptor::adopt(fd),
-            stand_in: StandIn::new(),
-        }
-    }
-}
 
 impl fmt::Debug for TcpListener {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

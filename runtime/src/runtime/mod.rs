@@ -232,10 +232,7 @@ impl Handle {
         &self,
         f: F,
     ) -> JoinHandle<T> {
-        match thread::Builder::new().spawn_on(self, f) {
-            Ok(task) => task,
-            Err(error) => panic!("{error}"),
-        }
+        thread::spawned(thread::Builder::new().spawn_on(self, f))
     }
 
     /// What runs the tasks.

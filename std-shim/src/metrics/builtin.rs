@@ -69,12 +69,12 @@ impl Collector for Builtin {
             ),
             (
                 "sapwood_steals",
-                "Tasks taken from another worker.",
+                "Times that a worker took tasks from another.",
                 stats.steals,
             ),
             (
                 "sapwood_migrations",
-                "Started tasks that changed worker.",
+                "Times that a started task changed worker.",
                 stats.migrations,
             ),
             (

@@ -57,7 +57,7 @@ impl Child {
     /// Like [`wait`](Self::wait), but also gives up at `limit`.
     pub fn wait_within(&mut self, limit: impl Into<Deadline>) -> io::Result<ExitStatus> {
         let limit = limit.into();
-        if cancel::check() == Err(WaitError::Cancelled) {
+        if cancel::requested() {
             return Err(WaitError::Cancelled.into());
         }
         self.stdin = None;

@@ -18,9 +18,9 @@ use parking_lot::Mutex;
 
 use super::server::Limits;
 use super::{Request, Response};
+use crate::cancel;
 use crate::future::Sleep;
 use crate::serve::Shutdown;
-use crate::{Deadline, cancel};
 
 /// What all the connections of a server share.
 pub(super) struct Service {
@@ -124,9 +124,8 @@ async fn read_body(body: &mut Incoming, limits: &Limits) -> Result<Bytes, Status
             if let Poll::Ready(frame) = Pin::new(&mut *body).poll_frame(cx) {
                 return Poll::Ready(frame.transpose().map_err(|_| StatusCode::BAD_REQUEST));
             }
-            let timeout = timeout.get_or_insert_with(|| {
-                Box::pin(Sleep::until(Deadline::after(limits.body_timeout)))
-            });
+            let timeout =
+                timeout.get_or_insert_with(|| Box::pin(Sleep::until(limits.body_timeout)));
             timeout
                 .as_mut()
                 .poll(cx)

@@ -21,7 +21,7 @@ use crate::{Deadline, thread};
 
 pub(super) fn serve(transport: impl Transport, wire: &Wire<'_>, service: &Service) {
     let limits = &service.limits;
-    let streams = Streams::new();
+    let streams = Streams::default();
     // h2 takes the end of input for the end of every stream, even those that await only an answer.
     let input_ended = Cell::new(false);
     let mut io = Io::new(transport, Some(&input_ended));

@@ -22,7 +22,7 @@ use crate::future::block_on_within;
 use crate::thread::{self, Scope};
 
 /// What a connection's task shares with the tasks of its streams.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Streams(Arc<Mutex<State>>);
 
 #[derive(Default)]
@@ -68,10 +68,6 @@ pub(super) struct Activity {
 }
 
 impl Streams {
-    pub(super) fn new() -> Self {
-        Self(Arc::default())
-    }
-
     /// Has the caller woken when the last stream ends, and returns whether any is open.
     pub(super) fn watch(&self, cx: &Context<'_>) -> bool {
         let mut state = self.0.lock();

@@ -122,7 +122,7 @@ fn read_pem<T>(
     parse: impl FnOnce(&[u8]) -> Result<T, pem::Error>,
 ) -> io::Result<T> {
     let name = path.display();
-    let text = std::fs::read(path)
+    let text = crate::fs::read(path)
         .map_err(|error| io::Error::new(error.kind(), format!("cannot read {name}: {error}")))?;
     // Editors add byte-order marks, and pasting adds spaces. Either would hide a BEGIN line.
     let text = String::from_utf8_lossy(&text).replace('\u{feff}', "");
