@@ -30,6 +30,7 @@ mod defer;
 mod prim;
 mod runtime;
 mod scheduler;
+mod short_lock;
 mod stack;
 mod sys;
 mod task;

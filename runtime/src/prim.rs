@@ -3,7 +3,7 @@
 //! A protocol file imports these and nothing else that synchronises. The model checker in
 //! `tests/loom` compiles the same files against its own `prim`, so it checks the code that ships.
 
-pub(crate) use parking_lot::Mutex;
+pub(crate) use crate::short_lock::ShortLock as Mutex;
 pub(crate) use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering, fence};
 
 /// What OS threads sleep on. These are std's because a sleeper in parking_lot's global table

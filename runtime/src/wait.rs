@@ -143,10 +143,7 @@ impl Wait {
                 return Err(WaitError::TimedOut);
             }
         }
-        if first {
-            task.note_wait(self.what, deadline);
-        }
-        task.park(deadline, now, self.on_child);
+        task.park(deadline, now, first.then_some(self.what), self.on_child);
         Ok(())
     }
 

@@ -54,30 +54,32 @@ impl<T> WaitQueue<T> {
     }
 
     /// Queues a waiter at the back.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, waker: Waker, value: T) -> Ticket {
-        let node = Node {
-            waker: Some(waker),
-            value: Some(value),
-            prev: NONE,
-            next: NONE,
-        };
-        let index = match self.vacant {
-            NONE => {
-                // Most queues never hold more than one waiter.
-                self.nodes
-                    .reserve_exact(usize::from(self.nodes.capacity() == 0));
-                self.nodes.push(node);
-                self.nodes.len() as u32 - 1
-            }
-            index => {
-                self.vacant = std::mem::replace(self.node(index), node).next;
-                index
-            }
-        };
+        if self.vacant == NONE {
+            self.grow();
+        }
+        let index = self.vacant;
+        let node = self.node(index);
+        (node.waker, node.value) = (Some(waker), Some(value));
+        self.vacant = node.next;
         self.entries += 1;
         self.link(index, self.tail, NONE);
         Ticket(index)
+    }
+
+    /// Makes one vacant node.
+    #[cold]
+    fn grow(&mut self) {
+        // Most queues never hold more than one waiter.
+        self.nodes.reserve_exact(usize::from(self.nodes.is_empty()));
+        self.vacant = self.nodes.len() as u32;
+        self.nodes.push(Node {
+            waker: None,
+            value: None,
+            prev: NONE,
+            next: NONE,
+        });
     }
 
     /// Puts a popped waiter back at the front.
@@ -116,7 +118,7 @@ impl<T> WaitQueue<T> {
     }
 
     /// Pops the first waiter that `accept` takes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn pop_where(
         &mut self,
         mut accept: impl FnMut(&mut T) -> bool,
@@ -141,7 +143,7 @@ impl<T> WaitQueue<T> {
     }
 
     /// Ends an entry, queued or not, and returns its value.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(&mut self, ticket: Ticket) -> T {
         self.unlink(ticket.0);
         let vacant = std::mem::replace(&mut self.vacant, ticket.0);

@@ -62,6 +62,7 @@ pub struct Sender<T>(Arc<Shared<T>>);
 
 impl<T> Sender<T> {
     /// Waits for room and sends `value`, or hands it back if the channel is closed.
+    #[inline(always)]
     pub fn send(&self, value: T) -> Result<(), SendError<T>> {
         let sent = self
             .0
@@ -150,6 +151,7 @@ pub struct Receiver<T>(Arc<Shared<T>>);
 
 impl<T> Receiver<T> {
     /// Waits for a value. Fails once the channel is closed and empty.
+    #[inline(always)]
     pub fn recv(&self) -> Result<T, RecvError> {
         self.0
             .exchange

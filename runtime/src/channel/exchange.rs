@@ -21,6 +21,7 @@ use std::task::Waker;
 
 use super::claim::Claim;
 use super::error::{RecvWithinError, SendWithinError};
+use super::porch::Porch;
 use crate::prim::Mutex;
 use crate::wait::{self, Wait};
 use crate::wait_queue::{Ticket, WaitQueue, Wakers};
@@ -59,7 +60,10 @@ impl<T> Entry<T> {
     }
 }
 
+/// In declaration order, so that what changes with each value lies beside the lock.
+#[repr(C)]
 struct State<T> {
+    porch: Porch<T>,
     buffer: VecDeque<T>,
     capacity: usize,
     /// The room, in values, that a drained buffer shrinks to.
@@ -77,11 +81,27 @@ impl<T> State<T> {
         }
     }
 
+    /// Queues the calling task.
+    #[inline(always)]
+    fn queue_up(&mut self, side: Side, value: Option<T>) -> Place {
+        if matches!(side, Side::Recv) && self.porch.is_vacant() && self.receivers.is_empty() {
+            self.porch = Porch::Waiting(wait::waker());
+            return Place::Porch;
+        }
+        let entry = Entry {
+            value,
+            select: None,
+        };
+        Place::Queue(self.queue(side).push(wait::waker(), entry))
+    }
+
     /// Sends without waiting. Returns the receiver to wake.
-    #[inline]
+    #[inline(always)]
     fn put(&mut self, value: T) -> Result<Option<Waker>, TrySendError<T>> {
         if self.closed {
             Err(TrySendError::Disconnected(value))
+        } else if self.porch.is_waiting() {
+            Ok(Some(self.porch.serve(Some(value))))
         } else if let Some((waker, receiver)) = self.receivers.pop_where(Entry::claim) {
             receiver.value = Some(value);
             Ok(Some(waker))
@@ -94,7 +114,7 @@ impl<T> State<T> {
     }
 
     /// Receives without waiting. Also returns the sender to wake.
-    #[inline]
+    #[inline(always)]
     fn get(&mut self) -> Result<(T, Option<Waker>), TryRecvError> {
         let oldest = self.buffer.pop_front();
         let (waker, offered) = match self.senders.pop_where(Entry::claim) {
@@ -120,13 +140,30 @@ impl<T> State<T> {
     /// Whether the select that owns `own` could finish an operation on `side` without waiting.
     fn is_ready(&self, side: Side, own: &Arc<Claim>) -> bool {
         let (buffer_ready, partners) = match side {
-            Side::Send => (self.buffer.len() < self.capacity, &self.receivers),
+            Side::Send => (
+                self.buffer.len() < self.capacity || self.porch.is_waiting(),
+                &self.receivers,
+            ),
             Side::Recv => (!self.buffer.is_empty(), &self.senders),
         };
         self.closed || buffer_ready || partners.iter().any(|entry| entry.is_partner_for(own))
     }
 }
 
+/// How far an operation got without waiting.
+enum Begun<Result, Refund> {
+    Done(Result),
+    Closed(Refund),
+    Queued(Place),
+}
+
+/// Where a waiter is.
+enum Place {
+    Porch,
+    Queue(Ticket),
+}
+
+#[repr(align(64))]
 pub(super) struct Exchange<T> {
     state: Mutex<State<T>>,
 }
@@ -139,6 +176,7 @@ impl<T> Exchange<T> {
             VecDeque::with_capacity(capacity.unwrap_or(0).min(values_in(PREALLOCATED_BYTES)));
         let state = State {
             retained: buffer.capacity().max(values_in(RETAINED_BYTES)),
+            porch: Porch::Vacant,
             buffer,
             capacity: capacity.unwrap_or(usize::MAX),
             closed: false,
@@ -174,92 +212,105 @@ impl<T> Exchange<T> {
         Ok(value)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn send(&self, value: T, wait: Wait) -> Result<(), SendWithinError<T>> {
         if let Err(why) = wait.begin() {
             return Err(SendWithinError::gave_up(value, why));
         }
-        let mut state = self.state.lock();
-        let value = match state.put(value) {
-            Ok(receiver) => {
-                drop(state);
-                wake(receiver);
-                return Ok(());
-            }
-            Err(TrySendError::Disconnected(value)) => {
-                return Err(SendWithinError::Disconnected(value));
-            }
-            Err(TrySendError::Full(value)) => Some(value),
-        };
-        let ticket = state.senders.push(
-            wait::waker(),
-            Entry {
-                value,
-                select: None,
+        match self.send_or_queue(value) {
+            Begun::Done(()) => Ok(()),
+            Begun::Closed(value) => Err(SendWithinError::Disconnected(value)),
+            Begun::Queued(place) => match self.await_partner(Side::Send, place, wait) {
+                (None, _) => Ok(()),
+                (Some(value), Ok(())) => Err(SendWithinError::Disconnected(value)),
+                (Some(value), Err(why)) => Err(SendWithinError::gave_up(value, why)),
             },
-        );
-        drop(state);
-        match self.await_partner(Side::Send, ticket, wait) {
-            (None, _) => Ok(()),
-            (Some(value), Ok(())) => Err(SendWithinError::Disconnected(value)),
-            (Some(value), Err(why)) => Err(SendWithinError::gave_up(value, why)),
         }
     }
 
-    #[inline]
+    fn send_or_queue(&self, value: T) -> Begun<(), T> {
+        let mut state = self.state.lock();
+        match state.put(value) {
+            Ok(receiver) => {
+                drop(state);
+                wake(receiver);
+                Begun::Done(())
+            }
+            Err(TrySendError::Disconnected(value)) => Begun::Closed(value),
+            Err(TrySendError::Full(value)) => {
+                Begun::Queued(state.queue_up(Side::Send, Some(value)))
+            }
+        }
+    }
+
+    #[inline(always)]
     pub(super) fn recv(&self, wait: Wait) -> Result<T, RecvWithinError> {
         wait.begin()?;
+        match self.recv_or_queue() {
+            Begun::Done(value) => Ok(value),
+            Begun::Closed(()) => Err(RecvWithinError::Disconnected),
+            Begun::Queued(place) => match self.await_partner(Side::Recv, place, wait) {
+                (Some(value), _) => Ok(value),
+                (None, Ok(())) => Err(RecvWithinError::Disconnected),
+                (None, Err(why)) => Err(why.into()),
+            },
+        }
+    }
+
+    fn recv_or_queue(&self) -> Begun<T, ()> {
         let mut state = self.state.lock();
         match state.get() {
             Ok((value, sender)) => {
                 drop(state);
                 wake(sender);
-                return Ok(value);
+                Begun::Done(value)
             }
-            Err(TryRecvError::Disconnected) => return Err(RecvWithinError::Disconnected),
-            Err(TryRecvError::Empty) => {}
-        }
-        let ticket = state.receivers.push(
-            wait::waker(),
-            Entry {
-                value: None,
-                select: None,
-            },
-        );
-        drop(state);
-        match self.await_partner(Side::Recv, ticket, wait) {
-            (Some(value), _) => Ok(value),
-            (None, Ok(())) => Err(RecvWithinError::Disconnected),
-            (None, Err(why)) => Err(why.into()),
+            Err(TryRecvError::Disconnected) => Begun::Closed(()),
+            Err(TryRecvError::Empty) => Begun::Queued(state.queue_up(Side::Recv, None)),
         }
     }
 
     /// Waits for an entry to be popped. Removes it however the wait ends, and returns what it held.
+    ///
+    /// Inlined into the program's own function, like every path to a stack switch.
+    #[inline(always)]
     fn await_partner(
         &self,
         side: Side,
-        ticket: Ticket,
+        place: Place,
         wait: Wait,
     ) -> (Option<T>, Result<(), WaitError>) {
-        let mut ticket = Some(ticket);
+        let mut place = Some(place);
         let mut held = None;
         let mut just_queued = true;
-        let waited = wait.until(|| {
-            // Whoever pops the entry wakes us, so the first look can be saved.
-            if mem::take(&mut just_queued) {
-                return false;
-            }
-            let mut state = self.state.lock();
-            let queue = state.queue(side);
-            if let Some(popped) = ticket.take_if(|ticket| !queue.is_queued(ticket)) {
-                held = queue.remove(popped).value;
-            }
-            ticket.is_none()
-        });
-        if let Some(ticket) = ticket {
-            held = self.withdraw(side, ticket);
+        // Whoever pops the entry wakes us, so the first look can be saved.
+        let waited = wait.until(
+            #[inline(always)]
+            || {
+                if !mem::take(&mut just_queued) {
+                    held = self.collect(side, &mut place, false);
+                }
+                place.is_none()
+            },
+        );
+        if place.is_some() {
+            fault::edge();
+            held = self.collect(side, &mut place, true);
         }
         (held, waited)
+    }
+
+    /// If the waiter has been served or is `giving_up`, frees its place and returns what that held.
+    fn collect(&self, side: Side, place: &mut Option<Place>, giving_up: bool) -> Option<T> {
+        let mut state = self.state.lock();
+        let waits = match place.as_ref()? {
+            Place::Porch => state.porch.is_waiting(),
+            Place::Queue(ticket) => state.queue(side).is_queued(ticket),
+        };
+        match place.take_if(|_| giving_up || !waits)? {
+            Place::Porch => state.porch.leave(),
+            Place::Queue(ticket) => state.queue(side).remove(ticket).value,
+        }
     }
 
     /// Queues case number `case` of a select, moving `value` into its entry. Does neither if the
@@ -294,6 +345,9 @@ impl<T> Exchange<T> {
         let mut state = self.state.lock();
         let was_open = !mem::replace(&mut state.closed, true);
         let mut waiters = Wakers::default();
+        if state.porch.is_waiting() {
+            waiters.push(state.porch.serve(None));
+        }
         for side in [Side::Send, Side::Recv] {
             while let Some((waker, _)) = state.queue(side).pop_where(Entry::claim) {
                 waiters.push(waker);

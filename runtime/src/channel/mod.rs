@@ -28,6 +28,7 @@ mod ends;
 mod error;
 mod exchange;
 mod iter;
+mod porch;
 mod select;
 
 #[doc(no_inline)]

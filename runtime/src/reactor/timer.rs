@@ -101,6 +101,12 @@ impl Timer {
 
     #[inline]
     pub(crate) fn cancel(&mut self) {
+        if self.0.is_some() {
+            self.unfile();
+        }
+    }
+
+    fn unfile(&mut self) {
         if let Some((driver, key)) = self.0.take().filter(|(driver, _)| !driver.is_retired()) {
             driver.timers.edit(|entries| entries.wakers.remove(&key));
         }
@@ -108,6 +114,7 @@ impl Timer {
 }
 
 impl Drop for Timer {
+    #[inline]
     fn drop(&mut self) {
         self.cancel();
     }

@@ -17,7 +17,7 @@ pub(crate) use worker::Worker;
 use crate::Deadline;
 use crate::reactor::Driver;
 use crate::runtime::stats::{Counter, Counters};
-use crate::task::green::Runnable;
+use crate::task::green::{Runnable, Slot};
 use crate::task::{Task, current};
 use crate::vm::Member;
 use crossbeam_deque::{Injector, Steal, Stealer};
@@ -39,7 +39,7 @@ pub(crate) enum Route {
 /// The side of a worker that other threads see.
 pub(crate) struct Station {
     /// The task just woken. Taken from here only when the worker is seen stuck.
-    next: AtomicCell<Option<Runnable>>,
+    next: Slot,
     /// Tasks resumed so far.
     switches: AtomicU64,
     /// Set by the monitor while tasks here run long between switches.
@@ -88,7 +88,7 @@ impl Station {
 }
 
 pub(crate) struct Scheduler {
-    pub(crate) stations: Box<[Station]>,
+    pub(crate) stations: Box<[Arc<Station>]>,
     /// Tasks from outside the workers, for whichever comes first.
     injector: Injector<Runnable>,
     sleep: CachePadded<sleep::Sleep>,
@@ -104,8 +104,8 @@ impl Scheduler {
         let station = |queues: &Queues| {
             let (ready, fresh) = queues.stealers();
             let driver = Arc::new(Driver::new()?);
-            io::Result::Ok(Station {
-                next: AtomicCell::new(None),
+            io::Result::Ok(Arc::new(Station {
+                next: Slot::default(),
                 switches: AtomicU64::new(0),
                 coarse: AtomicBool::new(false),
                 clock: AtomicCell::new(Deadline::now()),
@@ -122,7 +122,7 @@ impl Scheduler {
                     fresh,
                 }
                 .into(),
-            })
+            }))
         };
         let scheduler = Scheduler {
             stations: queues.iter().map(station).collect::<io::Result<_>>()?,

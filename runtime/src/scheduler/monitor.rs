@@ -153,7 +153,7 @@ fn hand_out_work(runtime: &Shared, station: &Station) {
     let offered = std::iter::from_fn(|| insist(|| station.offered.steal()));
     station
         .next
-        .take()
+        .swap(None)
         .into_iter()
         .chain(offered)
         .for_each(|task| scheduler.send(task));

@@ -58,7 +58,10 @@ impl Queues {
     /// Queues a task first. Returns whether that pushed another to where it may be stolen.
     #[inline]
     pub(super) fn push_next(&self, station: &Station, task: Runnable) -> bool {
-        self.maybe_next.set(true);
+        if !self.maybe_next.replace(true) {
+            station.next.fill(task);
+            return false;
+        }
         station
             .next
             .swap(Some(task))
@@ -74,7 +77,7 @@ impl Queues {
             STREAK
         };
         if self.maybe_next.replace(false)
-            && let Some(task) = station.next.take()
+            && let Some(task) = station.next.swap(None)
         {
             if self.next_streak.replace(self.next_streak.get() + 1) < limit {
                 return Some(task);

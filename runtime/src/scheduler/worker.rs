@@ -7,6 +7,7 @@ use crate::runtime::stats::Counter;
 use crate::runtime::{Shared, Tether};
 use crate::stack::{Cache, Stack, overflow};
 use crate::task::green::{Outcome, Runnable, Suspend};
+use crate::task::spares::{self, Spares};
 use crate::task::{Kind, current};
 use crate::thread::ThreadId;
 use crate::vm::{self, Membership};
@@ -15,7 +16,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-/// Switches between looks at the clock, the timers and the injector.
+/// Switches between looks at the clock, the timers and the poller.
 const CHORES_EVERY: u64 = 64;
 /// The least time between polls while there are tasks to run.
 const POLL_EVERY: Duration = Duration::from_micros(50);
@@ -25,8 +26,11 @@ const OLDEST_EVERY: Duration = Duration::from_millis(1);
 const ID_BLOCK: u64 = 1024;
 
 pub(crate) struct Worker {
+    runtime: Arc<Shared>,
     tether: Arc<Tether>,
     index: usize,
+    station: Arc<Station>,
+    pub(crate) spares: Spares,
     pub(super) queues: Queues,
     pub(super) idle: super::idle::Habits,
     stacks: RefCell<Cache>,
@@ -47,8 +51,11 @@ impl Worker {
         mut signal_stack: Stack,
     ) {
         let worker = Worker {
+            runtime: runtime.clone(),
             tether: Tether::new(runtime),
             index,
+            station: runtime.scheduler.stations[index].clone(),
+            spares: Spares::default(),
             queues,
             idle: super::idle::Habits::new(index, runtime.scheduler.len()),
             stacks: RefCell::new(Cache::new(runtime.config.stack_size)),
@@ -77,17 +84,17 @@ impl Worker {
 
     #[inline]
     pub(super) fn scheduler(&self) -> &Scheduler {
-        &self.tether.0.scheduler
+        &self.runtime.scheduler
     }
 
     #[inline]
     pub(super) fn station(&self) -> &Station {
-        &self.scheduler().stations[self.index]
+        &self.station
     }
 
     #[inline]
     pub(crate) fn serves(&self, runtime: &Arc<Shared>) -> bool {
-        Arc::ptr_eq(&self.tether.0, runtime)
+        Arc::ptr_eq(&self.runtime, runtime)
     }
 
     pub(crate) fn index(&self) -> usize {
@@ -196,11 +203,18 @@ impl Worker {
                     self.queues.push_back(woken);
                 }
             }
-            Outcome::Finished(task, stack) => {
+            Outcome::Finished(finished) => {
+                let (task, stack) = finished.into_parts();
                 placement.task_ended(&task, self.index);
-                self.with_stacks(|stacks| stacks.give(stack, &self.tether.0.stacks));
+                self.with_stacks(|stacks| stacks.give(stack, &self.runtime.stacks));
                 task.finish();
+                spares::recycle(task);
             }
+        }
+        let injector = &self.scheduler().injector;
+        if !injector.is_empty() {
+            insist(|| injector.steal_batch(&self.queues.ready));
+            self.scheduler().announce_work();
         }
         if switches.is_multiple_of(CHORES_EVERY) || station.coarse.load(Relaxed) {
             self.chores();
@@ -209,7 +223,7 @@ impl Worker {
 
     /// Gives a new task its stack, unless it belongs on another worker or there is none to give.
     fn start(&self, station: &Station, mut task: Runnable) -> Option<Runnable> {
-        let (runtime, scheduler) = (&self.tether.0, self.scheduler());
+        let (runtime, scheduler) = (&self.runtime, self.scheduler());
         if task.task().kind == Kind::Pinned && scheduler.len() > 1 {
             let is_stuck = |worker: usize| scheduler.stations[worker].is_stuck();
             let home = scheduler.placement.home(task.task(), self.index, is_stuck);
@@ -253,13 +267,9 @@ impl Worker {
             self.oldest_due.set(now.plus(OLDEST_EVERY));
             self.queues.promote_oldest(self.station());
         }
-        let scheduler = self.scheduler();
-        if !scheduler.injector.is_empty() {
-            insist(|| scheduler.injector.steal_batch(&self.queues.ready));
-        }
         // A yield announces nothing, so tasks that only yield are shared out from here.
         if self.queues.ready.len() + self.queues.fresh.len() > 1 {
-            scheduler.announce_work();
+            self.scheduler().announce_work();
         }
     }
 

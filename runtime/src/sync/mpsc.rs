@@ -43,6 +43,7 @@ pub struct Sender<T>(channel::Sender<T>);
 
 impl<T> Sender<T> {
     /// Queues `value`, or hands it back if the receiver is gone.
+    #[inline(always)]
     pub fn send(&self, value: T) -> Result<(), SendError<T>> {
         self.0.send(value)
     }
@@ -53,6 +54,7 @@ pub struct SyncSender<T>(channel::Sender<T>);
 
 impl<T> SyncSender<T> {
     /// Waits for room and sends `value`, or hands it back if the receiver is gone.
+    #[inline(always)]
     pub fn send(&self, value: T) -> Result<(), SendError<T>> {
         self.0.send(value)
     }
@@ -88,6 +90,7 @@ pub struct Receiver<T>(channel::Receiver<T>, PhantomData<Cell<()>>);
 
 impl<T> Receiver<T> {
     /// Waits for a value. Fails once the channel is empty and every sender is gone.
+    #[inline(always)]
     pub fn recv(&self) -> Result<T, RecvError> {
         self.0.recv()
     }

@@ -5,14 +5,12 @@
 //! value. So each access is a function of its own that is never inlined and returns a value.
 #![allow(unsafe_code)]
 
-use super::Task;
+use super::{Task, spawn};
 use crate::defer::defer;
 use crate::scheduler::Worker;
-use crate::thread::ThreadId;
 use crate::vm::Membership;
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
-use std::panic::Location;
 use std::ptr;
 use std::sync::Arc;
 
@@ -44,8 +42,8 @@ fn membership_pointer() -> *const Membership {
 struct PlainThread(Arc<Task>);
 
 impl PlainThread {
-    fn new(name: Option<String>) -> PlainThread {
-        let task = Arc::new(Task::new(ThreadId::unique(), name, Location::caller()));
+    fn new(name: Option<&str>) -> PlainThread {
+        let task = Arc::new(spawn::plain_thread(name));
         TASK.set(Arc::as_ptr(&task));
         PlainThread(task)
     }
@@ -69,11 +67,8 @@ impl Drop for PlainThread {
 #[cold]
 #[inline(never)]
 fn adopt_thread() -> Option<Box<PlainThread>> {
-    let adopt = |plain: &RefCell<_>| {
-        plain.replace(Some(PlainThread::new(
-            std::thread::current().name().map(String::from),
-        )))
-    };
+    let adopt =
+        |plain: &RefCell<_>| plain.replace(Some(PlainThread::new(std::thread::current().name())));
     PLAIN
         .try_with(adopt)
         .is_err()

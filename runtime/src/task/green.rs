@@ -9,6 +9,8 @@
 //!               +------- ... `State::notify` returns `Duty::Schedule`, to exactly one waker
 //! ```
 //!
+//! A parked task keeps its `Runnable`'s reference, which that waker takes over.
+//!
 //! A started stack is never unwound or freed from outside, since it may hold JIT frames and others
 //! may borrow from it. The registry keeps every unfinished task alive.
 #![allow(unsafe_code)]
@@ -18,11 +20,13 @@ use super::{Kind, Task, current};
 use crate::scheduler::{self, Route};
 use crate::stack::Stack;
 use corosensei::CoroutineResult;
+use corosensei::stack::{Stack as _, StackPointer};
 use std::cell::{Cell, UnsafeCell};
 use std::mem::ManuallyDrop;
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
 use std::task::{RawWaker, RawWakerVTable, Wake, Waker};
 
 /// Why a task leaves its stack.
@@ -34,13 +38,34 @@ pub(crate) enum Suspend {
     Join,
 }
 
-type Inner = corosensei::Coroutine<(), Suspend, (), Stack>;
+type Inner = corosensei::Coroutine<(), Suspend, (), Bounds>;
 type Yielder = corosensei::Yielder<(), Suspend>;
+
+/// What the coroutine knows of its stack, worked out once and not at every switch.
+struct Bounds {
+    base: StackPointer,
+    limit: StackPointer,
+}
+
+// SAFETY: they are the bounds of a `Stack`, which is kept beside the coroutine until that returns.
+unsafe impl corosensei::stack::Stack for Bounds {
+    #[inline]
+    fn base(&self) -> StackPointer {
+        self.base
+    }
+
+    #[inline]
+    fn limit(&self) -> StackPointer {
+        self.limit
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Coroutine {
     /// Belongs to the holder of the task's `Runnable`.
     inner: UnsafeCell<Option<ManuallyDrop<Inner>>>,
+    /// Likewise. Present while `inner` is.
+    stack: Cell<Option<ManuallyDrop<Stack>>>,
     /// Belongs to the task's own code.
     yielder: Cell<Option<ptr::NonNull<Yielder>>>,
 }
@@ -59,10 +84,13 @@ pub(crate) struct Runnable(Arc<Task>);
 /// A green task that has left its stack to wait, but that wakers do not yet see as parked.
 pub(crate) struct Parking(Arc<Task>);
 
+/// A green task that has left its stack for good.
+pub(crate) struct Finished(Arc<Task>);
+
 pub(crate) enum Outcome {
     Yielded(Runnable),
     Parking(Parking, Suspend),
-    Finished(Arc<Task>, Stack),
+    Finished(Finished),
 }
 
 impl Runnable {
@@ -92,7 +120,9 @@ impl Runnable {
     #[inline]
     pub(crate) fn give_stack(&mut self, stack: Stack) {
         self.0.frames.set_stack(&stack);
-        let inner = Inner::with_stack(stack, |yielder, ()| {
+        let (base, limit) = (stack.base(), stack.limit());
+        self.0.coroutine.stack.set(Some(ManuallyDrop::new(stack)));
+        let inner = Inner::with_stack(Bounds { base, limit }, |yielder, ()| {
             current::with_task(|task| {
                 task.coroutine.yielder.set(Some(yielder.into()));
                 task.run();
@@ -133,10 +163,41 @@ impl Runnable {
                 }
             }
             CoroutineResult::Return(()) => {
-                let inner = ManuallyDrop::into_inner(slot.take().expect("it has just run"));
-                Outcome::Finished(task, inner.into_stack())
+                // SAFETY: it has returned, so this unwinds nothing, and it is not used again.
+                unsafe { ManuallyDrop::drop(inner) };
+                *slot = None;
+                Outcome::Finished(Finished(task))
             }
         }
+    }
+}
+
+/// Room for one [`Runnable`], which any thread may take. It is empty when it is dropped, since an
+/// unfinished task keeps its runtime alive.
+#[derive(Default)]
+pub(crate) struct Slot(AtomicPtr<Task>);
+
+impl Slot {
+    /// Cheaper than `swap`, for a slot that is known to be empty.
+    #[inline]
+    pub(crate) fn fill(&self, task: Runnable) {
+        self.0.store(Arc::into_raw(task.0).cast_mut(), Release);
+    }
+
+    #[inline]
+    pub(crate) fn swap(&self, task: Option<Runnable>) -> Option<Runnable> {
+        let new = task.map_or(ptr::null(), |task| Arc::into_raw(task.0));
+        let old = self.0.swap(new.cast_mut(), AcqRel);
+        // SAFETY: the slot holds only what was a `Runnable`, and the swap gives it to one thread.
+        (!old.is_null()).then(|| Runnable(unsafe { Arc::from_raw(old) }))
+    }
+}
+
+impl Finished {
+    #[inline(always)]
+    pub(crate) fn into_parts(self) -> (Arc<Task>, Stack) {
+        let stack = self.0.coroutine.stack.take().expect("it has just run");
+        (self.0, ManuallyDrop::into_inner(stack))
     }
 }
 
@@ -150,7 +211,8 @@ impl Parking {
     #[inline]
     pub(crate) fn commit(self) -> Option<Runnable> {
         crate::fault::edge();
-        (!self.0.state.park()).then(|| Runnable(self.0))
+        let task = ManuallyDrop::new(self.0);
+        (!task.state.park()).then(|| Runnable(ManuallyDrop::into_inner(task)))
     }
 }
 
@@ -173,7 +235,11 @@ impl Task {
     pub(crate) fn notify(self: &Arc<Self>, mark: Option<Mark>, route: Route) {
         match self.state.notify(mark) {
             Duty::Nothing => {}
-            Duty::Schedule => scheduler::schedule(self, Runnable(self.clone()), route),
+            Duty::Schedule => {
+                // SAFETY: `Parking::commit` left a reference, and this duty comes once for each park.
+                let runnable = Runnable(unsafe { ptr::read(self) });
+                scheduler::schedule(self, runnable, route);
+            }
             Duty::Unblock => self.unblock(),
         }
     }

@@ -1,7 +1,7 @@
 //! A task's life after its spawn: running, cancellation, the end, and waiting for the end.
 
 use super::Task;
-use super::state::Mark;
+use super::state::{Mark, Seen};
 use crate::WaitError;
 use crate::defer::contain_panic;
 use crate::scheduler::Route;
@@ -15,22 +15,23 @@ impl Task {
     /// The whole of a task, on its own stack. Never unwinds.
     #[inline]
     pub(super) fn run(&self) {
-        let job = self.job.lock().take().expect("a task starts once");
         self.call_hook(Hook::Start);
-        job.run();
-        // If the task is detached, this drops its result.
-        contain_panic(|| drop(job));
+        self.do_job(None);
         self.drop_locals();
         self.call_hook(Hook::Exit);
+        if self.hooked {
+            // The hook may have made some. No hook follows it, so their destructors cannot suspend.
+            let _last = self.holds_thread.raise();
+            self.drop_locals();
+        }
     }
 
     /// Ends a task that could not be given a stack. Its joiner gets the error as a panic message.
     #[cold]
     pub(crate) fn fail(self: &Arc<Self>, error: &io::Error) {
         let message = format!("{} could not start: {error}", self.label());
-        let job = self.job.lock().take().expect("a task starts once");
         contain_panic(|| eprintln!("sapwood: {message}"));
-        contain_panic(move || job.fail(message));
+        self.do_job(Some(message));
         self.finish();
     }
 
@@ -53,15 +54,21 @@ impl Task {
         }
     }
 
-    /// The join handle is gone. Of this and `finish`, the second unlists a rooted task.
+    /// The join handle is gone. Returns how far the task had come. Of this and `finish`, the second
+    /// unlists a rooted task.
     #[inline]
-    pub(crate) fn release(&self) {
-        if self.state.set(Mark::Released).has(Mark::Done)
+    pub(super) fn release(&self) -> Seen {
+        let mut seen = self.state.load();
+        if !seen.has(Mark::Done) {
+            seen = self.state.set(Mark::Released);
+        }
+        if seen.has(Mark::Done)
             && !self.root.load(Relaxed).is_null()
             && let Some(runtime) = self.runtime()
         {
             runtime.registry.unlist(self);
         }
+        seen
     }
 
     #[inline]

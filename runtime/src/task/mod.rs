@@ -6,9 +6,11 @@
 pub(crate) mod current;
 pub(crate) mod frames;
 pub(crate) mod green;
+pub(crate) mod job;
 mod life;
 mod park;
 pub(crate) mod registry;
+pub(crate) mod spares;
 pub(crate) mod spawn;
 pub(crate) mod state;
 
@@ -128,8 +130,9 @@ pub(crate) struct Task {
     /// Where an OS thread sleeps.
     bed: (os::Mutex<()>, os::Condvar),
     joiners: Mutex<WaitQueue>,
-    /// The closure, until the task starts.
-    job: Mutex<Option<Arc<dyn spawn::Job>>>,
+    job: job::Job,
+    /// Who is told of a panic that nobody joined.
+    scope: Option<Arc<Children>>,
     pub(crate) listing: registry::Listing,
     pub(crate) placement: crate::scheduler::Placed,
     pub(crate) stack_size: u32,
@@ -141,18 +144,23 @@ pub(crate) struct Task {
 }
 
 impl Task {
-    /// A task of no runtime, with nothing to run.
+    /// One expression, inlined, so that the task is built where it will live.
     #[inline(always)]
-    fn new(id: ThreadId, name: Option<String>, site: &'static Location<'static>) -> Task {
+    fn new(
+        id: ThreadId,
+        options: &mut spawn::Options,
+        site: &'static Location<'static>,
+        launch: spawn::Launch,
+    ) -> Task {
         Task {
             state: State::new(),
             home: AtomicU16::new(0),
-            kind: Kind::Thread,
+            kind: launch.kind,
             bound: AtomicBool::new(false),
-            tether: None,
+            tether: launch.tether,
             id,
             budget: AtomicU32::new(park::BUDGET),
-            hooked: false,
+            hooked: launch.hooked,
             shielded: Flag::default(),
             unpreemptible: Flag::default(),
             holds_thread: Flag::default(),
@@ -160,7 +168,7 @@ impl Task {
             lends_local: Flag::default(),
             coroutine: green::Coroutine::default(),
             frames: frames::Frames::default(),
-            deadline: AtomicCell::new(Deadline::NEVER),
+            deadline: AtomicCell::new(options.deadline.unwrap_or(Deadline::NEVER)),
             waiting: Waiting {
                 what: Mutex::new(""),
                 what_address: AtomicUsize::new(0),
@@ -170,14 +178,15 @@ impl Task {
             timer: Mutex::default(),
             bed: Default::default(),
             joiners: Mutex::default(),
-            job: Mutex::new(None),
+            job: job::Job::none(),
+            scope: options.scope.take(),
             listing: registry::Listing::default(),
             placement: Default::default(),
-            stack_size: 0,
-            name: name.map(String::into_boxed_str),
+            stack_size: launch.stack_size,
+            name: options.name.take(),
             site,
-            slot: AtomicPtr::default(),
-            root: AtomicPtr::default(),
+            slot: AtomicPtr::new(*options.slot.get_mut()),
+            root: AtomicPtr::new(*options.root.get_mut()),
             extras: Mutex::new(None),
         }
     }

@@ -34,27 +34,36 @@ impl Task {
             })
     }
 
-    /// Whether the calling task, `self`, can hand its thread to another.
+    /// If the calling task, `self`, can hand its thread to another: the time on its worker's clock.
     #[inline]
-    pub(crate) fn can_switch(&self) -> bool {
-        self.kind != Kind::Thread
-            && !self.holds_thread.is_raised()
-            && current::with_worker(|worker| worker.is_some())
+    fn switch_time(&self) -> Option<Deadline> {
+        if self.kind == Kind::Thread || self.holds_thread.is_raised() {
+            return None;
+        }
+        current::with_worker(|worker| worker.map(Worker::recent_time))
     }
 
     #[inline]
-    pub(crate) fn note_wait(&self, what: &'static str, deadline: Deadline) {
-        let since = current::with_worker(|worker| {
-            worker.map_or_else(Deadline::now, |worker| worker.recent_time())
-        });
-        self.waiting.note(what, since, deadline);
+    pub(crate) fn can_switch(&self) -> bool {
+        self.switch_time().is_some()
     }
 
     /// Gives way until a wake or `deadline`, or for no reason. Unless the deadline is `NEVER`,
-    /// `now` has just been read from the clock.
+    /// `now` has just been read from the clock. The first park of a wait says `what` it is for.
     #[inline(always)]
-    pub(crate) fn park(self: &Arc<Self>, deadline: Deadline, now: Deadline, on_child: bool) {
-        if !self.can_switch() {
+    pub(crate) fn park(
+        self: &Arc<Self>,
+        deadline: Deadline,
+        now: Deadline,
+        what: Option<&'static str>,
+        on_child: bool,
+    ) {
+        let switch_time = self.switch_time();
+        if let Some(what) = what {
+            self.waiting
+                .note(what, switch_time.unwrap_or_else(Deadline::now), deadline);
+        }
+        if switch_time.is_none() {
             self.block(deadline);
         } else if self.kind == Kind::Pinned && !on_child && self.lingers() {
             self.state.resumed();

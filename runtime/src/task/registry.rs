@@ -4,8 +4,8 @@
 //! total matters only once the runtime is closing, and is kept only from then on.
 
 use super::Task;
+use crate::prim::Mutex;
 use crossbeam_utils::CachePadded;
-use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::*};
 

@@ -2,6 +2,7 @@
 
 use super::green::Runnable;
 use super::registry::Admission;
+use super::spares::Shell;
 use super::state::Mark;
 use super::{Kind, Task, current};
 use crate::runtime::stats::Counter;
@@ -9,27 +10,18 @@ use crate::runtime::{Shared, Tether};
 use crate::scheduler::{Scheduler, Worker};
 use crate::stack::{self, Stack, overflow};
 use crate::thread::ThreadId;
+use crate::thread::scope::Children;
 use crate::vm::Membership;
 use crate::{Backend, Deadline};
-use crossbeam_utils::atomic::AtomicCell;
 use std::io;
 use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-/// A task's closure and the place for its result.
-pub(crate) trait Job: Send + Sync {
-    /// Calls the closure and keeps its result or its panic.
-    fn run(&self);
-
-    /// Drops the closure and keeps `message` as if it had panicked.
-    fn fail(&self, message: String);
-}
-
 /// What `thread::Builder` collects.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(crate) struct Options {
-    pub(crate) name: Option<String>,
+    pub(crate) name: Option<Box<str>>,
     pub(crate) stack_size: Option<usize>,
     /// `None` follows the runtime.
     pub(crate) migrates: Option<bool>,
@@ -37,72 +29,123 @@ pub(crate) struct Options {
     pub(crate) root: AtomicPtr<()>,
     pub(crate) deadline: Option<Deadline>,
     pub(crate) cancelled: bool,
+    pub(crate) scope: Option<Arc<Children>>,
 }
 
-/// Spawns `job` on `runtime`. If this fails the job has not run, and never will.
-///
-/// Not inlined: the run queues and std's threads use thread-locals.
-#[inline(never)]
-pub(crate) fn spawn(
-    runtime: &Arc<Shared>,
-    options: Options,
-    site: &'static Location<'static>,
-    job: Arc<dyn Job>,
-) -> io::Result<Arc<Task>> {
-    runtime.check_not_inherited()?;
-    let config = &runtime.config;
-    let stack_size = options
-        .stack_size
-        .map_or(Ok(config.stack_size), stack::size_for)?;
-    let kind = match config.backend {
-        Backend::Threads => Kind::Thread,
-        _ if config.may_migrate && options.migrates.unwrap_or(config.migrates) => Kind::Migrating,
-        _ => Kind::Pinned,
+/// What a task gets from its runtime.
+pub(super) struct Launch {
+    pub(super) kind: Kind,
+    pub(super) hooked: bool,
+    pub(super) tether: Option<Arc<Tether>>,
+    pub(super) stack_size: u32,
+}
+
+/// The task of a thread that Sapwood did not start.
+pub(super) fn plain_thread(name: Option<&str>) -> Task {
+    let mut options = Options {
+        name: name.map(Box::from),
+        ..Options::default()
     };
-    if runtime.out_of_stacks.load(Relaxed) {
-        // A green task finds out too late to tell its spawner, so ask on its behalf.
-        runtime.stacks.give(runtime.stacks.take(stack_size)?);
-        runtime.out_of_stacks.store(false, Relaxed);
+    let launch = Launch {
+        kind: Kind::Thread,
+        hooked: false,
+        tether: None,
+        stack_size: 0,
+    };
+    Task::new(ThreadId::unique(), &mut options, Location::caller(), launch)
+}
+
+/// A task that nobody else knows of yet.
+pub(crate) struct Unstarted(Arc<Task>);
+
+impl Unstarted {
+    /// Uses up `options`.
+    pub(crate) fn new(
+        runtime: &Arc<Shared>,
+        options: &mut Options,
+        site: &'static Location<'static>,
+    ) -> io::Result<Unstarted> {
+        runtime.check_not_inherited()?;
+        let config = &runtime.config;
+        let stack_size = options
+            .stack_size
+            .map_or(Ok(config.stack_size), stack::size_for)?;
+        let kind = match config.backend {
+            Backend::Threads => Kind::Thread,
+            _ if config.may_migrate && options.migrates.unwrap_or(config.migrates) => {
+                Kind::Migrating
+            }
+            _ => Kind::Pinned,
+        };
+        if runtime.out_of_stacks.load(Relaxed) {
+            // A green task finds out too late to tell its spawner, so ask on its behalf.
+            runtime.stacks.give(runtime.stacks.take(stack_size)?);
+            runtime.out_of_stacks.store(false, Relaxed);
+        }
+        let (id, shell, tether) = current::with_worker(|worker| match worker {
+            Some(worker) if worker.serves(runtime) => {
+                (worker.next_id(), worker.spares.take(), worker.tether())
+            }
+            _ => (ThreadId::unique(), Shell::new(), Tether::new(runtime)),
+        });
+        let launch = Launch {
+            kind,
+            hooked: config.hooks.is_some(),
+            tether: Some(tether),
+            stack_size: stack_size as u32,
+        };
+        let task = shell.fill(Task::new(id, options, site, launch));
+        if options.cancelled {
+            task.state.set(Mark::Cancelled);
+        }
+        Ok(Unstarted(task))
     }
 
+    pub(super) fn task(&self) -> &Task {
+        &self.0
+    }
+
+    /// Lists the task and lets it run. If this fails it has not run, and never will.
+    #[inline]
+    pub(super) fn start(self) -> Result<Arc<Task>, (Arc<Task>, io::Error)> {
+        match start(&self.0) {
+            Ok(()) => Ok(self.0),
+            Err(error) => Err((self.0, error)),
+        }
+    }
+}
+
+/// Not inlined: the run queues and std's threads use thread-locals.
+#[inline(never)]
+fn start(task: &Arc<Task>) -> io::Result<()> {
+    let runtime = task.runtime().expect("a spawned task has a runtime");
     current::with_worker(|worker| {
         let worker = worker.filter(|worker| worker.serves(runtime));
-        let id = worker.map_or_else(ThreadId::unique, Worker::next_id);
-        let mut task = Task::new(id, options.name, site);
-        task.kind = kind;
-        task.hooked = config.hooks.is_some();
-        task.tether = Some(worker.map_or_else(|| Tether::new(runtime), Worker::tether));
-        task.stack_size = stack_size as u32;
-        task.deadline = AtomicCell::new(options.deadline.unwrap_or(Deadline::NEVER));
-        (task.slot, task.root) = (options.slot, options.root);
-        *task.job.get_mut() = Some(job);
-        let task = Arc::new(task);
-
         let shard = worker.map_or(runtime.scheduler.len(), Worker::index);
-        let admission = runtime
+        match runtime
             .registry
-            .admit(&task, shard, || runtime.owns_caller());
-        if admission == Admission::Refused {
-            return Err(io::Error::other(
-                "cannot spawn a task: the runtime has been shut down",
-            ));
-        }
-        if options.cancelled || admission == Admission::Closing {
-            task.state.set(Mark::Cancelled);
+            .admit(task, shard, || runtime.owns_caller())
+        {
+            Admission::Open => {}
+            Admission::Closing => _ = task.state.set(Mark::Cancelled),
+            Admission::Refused => {
+                let why = "cannot spawn a task: the runtime has been shut down";
+                return Err(io::Error::other(why));
+            }
         }
         // Before the task can run, so that it finds itself counted.
         match worker {
             Some(worker) => worker.count(Counter::Spawns),
             None => runtime.count(Counter::Spawns),
         }
-        match (kind, worker) {
+        match (task.kind, worker) {
             (Kind::Thread, _) => {
-                start_thread(runtime, &task).inspect_err(|_| runtime.task_ended(&task, false))?
+                start_thread(runtime, task).inspect_err(|_| runtime.task_ended(task, false))?
             }
             (_, Some(worker)) => worker.spawn(Runnable::spawned(task.clone())),
             (_, None) => Scheduler::submit(&runtime.scheduler, Runnable::spawned(task.clone())),
         }
-        Ok(task)
+        Ok(())
     })
 }
 

@@ -35,10 +35,12 @@ pub(crate) enum Mark {
     Awaited = 1 << 6,
     /// The closure has ended and the task-locals are gone. Never cleared.
     Done = 1 << 7,
-    /// The join handle is gone. Never cleared.
+    /// The join handle went before `Done`. Never cleared.
     Released = 1 << 8,
     /// The task has waited while it held its thread, and so may have swallowed a wake.
     NestedWait = 1 << 9,
+    /// The closure's result is in place. Always set before `Done`, and never cleared.
+    Returned = 1 << 10,
 }
 
 /// The word at one moment.

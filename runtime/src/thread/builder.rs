@@ -1,17 +1,16 @@
 //! Spawning, with options.
 #![allow(unsafe_code)]
 
-use super::join::{Joinable, Outcome, Packet};
-use super::scope::Children;
-use super::{JoinHandle, Scope, ScopedJoinHandle, Thread};
+use super::{JoinHandle, Scope, ScopedJoinHandle};
 use crate::Handle;
 use crate::runtime::{self, Shared};
-use crate::task::spawn::{self, Job, Options};
+use crate::task::job::Receipt;
+use crate::task::spawn::{Options, Unstarted};
 use std::marker::PhantomData;
 use std::panic::{self, Location};
 use std::sync::Arc;
 use std::sync::atomic::AtomicPtr;
-use std::{io, mem};
+use std::{fmt, io};
 
 /// The options of one task.
 ///
@@ -24,7 +23,7 @@ use std::{io, mem};
 /// assert_eq!(task.join().unwrap().as_deref(), Some("parser"));
 /// # Ok::<(), std::io::Error>(())
 /// ```
-#[derive(Debug, Default)]
+#[derive(Default)]
 #[must_use = "a builder does nothing until it spawns"]
 pub struct Builder(Options);
 
@@ -36,7 +35,7 @@ impl Builder {
 
     /// Names the task, for dumps, overflow reports and [`Thread::name`].
     pub fn name(mut self, name: String) -> Builder {
-        self.0.name = Some(name);
+        self.0.name = Some(name.into());
         self
     }
 
@@ -102,7 +101,7 @@ impl Builder {
         T: Send + 'static,
     {
         // SAFETY: neither the closure nor its result borrows anything.
-        unsafe { self.launch(Some(&handle.shared), None, f) }.map(JoinHandle)
+        unsafe { self.launch(Some(&handle.shared), f) }.map(JoinHandle)
     }
 
     /// Like [`Scope::spawn`], with these options and the errors of [`spawn`](Builder::spawn).
@@ -119,10 +118,11 @@ impl Builder {
         let children = &scope.children;
         self.0.deadline = Some(crate::deadline::current());
         self.0.cancelled = children.is_cancelled();
+        self.0.scope = Some(children.clone());
         // SAFETY: `'scope` lasts until every listed child has ended, and the child is listed before
         // this call, which itself borrows the scope, returns.
-        let child = unsafe { self.launch(None, Some(children.clone()), f) }?;
-        children.adopt(&child.thread.0);
+        let child = unsafe { self.launch(None, f) }?;
+        children.adopt(&child.thread().0);
         Ok(ScopedJoinHandle(child, PhantomData))
     }
 
@@ -138,7 +138,7 @@ impl Builder {
         T: Send,
     {
         // SAFETY: the caller's promise.
-        unsafe { self.launch(None, None, f) }.map(JoinHandle)
+        unsafe { self.launch(None, f) }.map(JoinHandle)
     }
 
     /// Spawns on `runtime`, or else on the caller's.
@@ -148,41 +148,28 @@ impl Builder {
     /// As for [`spawn_unchecked`](Builder::spawn_unchecked).
     #[track_caller]
     #[inline]
-    unsafe fn launch<F, T>(
-        self,
-        runtime: Option<&Arc<Shared>>,
-        scope: Option<Arc<Children>>,
-        f: F,
-    ) -> io::Result<Joinable<T>>
+    unsafe fn launch<F, T>(mut self, runtime: Option<&Arc<Shared>>, f: F) -> io::Result<Receipt<T>>
     where
         F: FnOnce() -> T + Send,
         T: Send,
     {
         let site = Location::caller();
-        let packet = Arc::new(Packet::new(f, scope));
-        let job: Arc<dyn Job + '_> = packet.clone();
-        let outcome: Arc<dyn Outcome<T> + '_> = packet;
-        // SAFETY: only a lifetime changes. The task drops this reference before it counts as ended,
-        // and if it never starts, the packet is emptied below.
-        let job = unsafe { mem::transmute::<Arc<dyn Job + '_>, Arc<dyn Job>>(job) };
-        // SAFETY: only a lifetime changes, and the caller answers for the handle's.
-        let outcome =
-            unsafe { mem::transmute::<Arc<dyn Outcome<T> + '_>, Arc<dyn Outcome<T>>>(outcome) };
+        let options = &mut self.0;
+        let task = match runtime {
+            Some(runtime) => Unstarted::new(runtime, options, site),
+            None => runtime::with_current(|runtime| Unstarted::new(runtime, options, site)),
+        }?;
+        // SAFETY: the caller's promise.
+        unsafe { Receipt::issue(task, f) }
+    }
+}
 
-        let spawned = match runtime {
-            Some(runtime) => spawn::spawn(runtime, self.0, site, job),
-            None => runtime::with_current(move |runtime| spawn::spawn(runtime, self.0, site, job)),
-        };
-        match spawned {
-            Ok(task) => Ok(Joinable {
-                thread: Thread(task),
-                outcome,
-            }),
-            Err(error) => {
-                drop(outcome.take());
-                Err(error)
-            }
-        }
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("name", &self.0.name)
+            .field("stack_size", &self.0.stack_size)
+            .finish_non_exhaustive()
     }
 }
 
@@ -190,7 +177,7 @@ impl Builder {
 #[track_caller]
 pub(crate) fn run_on<F: FnOnce() -> T + Send, T: Send>(handle: &Handle, f: F) -> T {
     // SAFETY: the task is joined before this returns, and nothing in between can unwind.
-    let task = unsafe { Builder::new().launch(Some(&handle.shared), None, f) };
+    let task = unsafe { Builder::new().launch(Some(&handle.shared), f) };
     super::spawned(task)
         .join()
         .unwrap_or_else(|payload| panic::resume_unwind(payload))

@@ -42,7 +42,7 @@ impl Children {
         self.0.lock().cancelled
     }
 
-    pub(super) fn note_panic(&self) {
+    pub(crate) fn note_panic(&self) {
         self.0.lock().panicked = true;
     }
 
