@@ -61,7 +61,7 @@ impl Driver {
             let served = driver.clone();
             let serve = move || {
                 loop {
-                    served.turn().sleep();
+                    served.turn().sleep(Deadline::NEVER);
                     served.fire_timers(Deadline::now());
                 }
             };
@@ -130,9 +130,9 @@ impl Driver {
 }
 
 impl Turn<'_> {
-    /// Sleeps until an event, a notification or the earliest timer, or for no reason.
-    pub(crate) fn sleep(self) {
-        let timeout = self.0.timers.earliest().remaining();
+    /// Sleeps until an event, a notification, the earliest timer or `limit`, or for no reason.
+    pub(crate) fn sleep(self, limit: Deadline) {
+        let timeout = self.0.timers.earliest().min(limit).remaining();
         self.wait(timeout);
     }
 

@@ -21,7 +21,7 @@ mod source;
 mod table;
 mod timer;
 
-pub(crate) use driver::Driver;
+pub(crate) use driver::{Driver, Turn};
 pub use readiness::{Interest, Readiness};
 pub use ready::{Ready, ready, wait_ready};
 pub use source::{Source, closed_error};

@@ -2,6 +2,7 @@
 
 use super::{Worker, insist};
 use crate::Deadline;
+use crate::reactor::Turn;
 use crate::runtime::stats::Counter;
 use crate::task::green::Runnable;
 use crate::vm;
@@ -15,6 +16,8 @@ const MAX_SPIN: Duration = Duration::from_micros(50);
 /// The least time between a worker's raids. Each takes cache lines from its victims, which costs
 /// more than a tiny task is worth, so the time doubles while the loot keeps the thief busy for less.
 const STEAL_EVERY: Duration = Duration::from_micros(4);
+/// Where that doubling stops. The longest of these waits are slept through.
+const STEAL_AT_LEAST_EVERY: Duration = Duration::from_micros(128);
 
 pub(super) struct Habits {
     /// Whether the last wait was short enough for spinning to cover. A lightly loaded server's are
@@ -42,7 +45,7 @@ impl Habits {
         if let Some(stole_at) = self.stole_at.take() {
             let petty = now.since(stole_at) < STEAL_EVERY;
             self.steal_every.set(if petty {
-                MAX_SPIN.min(self.steal_every.get() * 2)
+                STEAL_AT_LEAST_EVERY.min(self.steal_every.get() * 2)
             } else {
                 STEAL_EVERY
             });
@@ -140,7 +143,11 @@ impl Worker {
             if station.member.must_stop() {
                 return None;
             }
-            if self.idle.crowded {
+            let steal_due = self.idle.steal_due.get();
+            if steal_due.since(now) > MAX_SPIN {
+                // Still as a searcher, so that the next tiny task does not pay for a wake.
+                self.outside_world(|turn| self.rest(turn, steal_due));
+            } else if self.idle.crowded {
                 std::thread::yield_now();
             }
             now = self.fire_timers();
@@ -169,23 +176,36 @@ impl Worker {
     }
 
     fn sleep(&self) {
-        let (scheduler, station) = (self.scheduler(), self.station());
+        let scheduler = self.scheduler();
         self.queues.shrink();
+        self.spares.clear();
+        self.outside_world(|turn| {
+            scheduler.sleep.search_failed(self.index());
+            if !scheduler.has_stealable_work() {
+                self.rest(turn, Deadline::NEVER);
+            }
+            scheduler.sleep.woke(self.index());
+        });
+    }
+
+    /// Runs `f` counted as stopped, and with the right to poll.
+    fn outside_world(&self, f: impl FnOnce(Turn<'_>)) {
         vm::leave_world();
-        let turn = self.driver().turn();
-        scheduler.sleep.search_failed(self.index());
+        f(self.driver().turn());
+        self.scheduler().monitor.ring();
+        vm::enter_world();
+    }
+
+    /// Waits in the poller until `limit` at most, unless there is mail.
+    fn rest(&self, turn: Turn<'_>, limit: Deadline) {
+        let station = self.station();
         station.door.bed.lie_down();
         crate::fault::edge();
         let has_mail = !station.inbox.is_empty() || !station.offered.is_empty();
-        if has_mail || scheduler.has_stealable_work() || scheduler.ended.load(Relaxed) {
-            drop(turn);
-        } else {
+        if !has_mail && !self.scheduler().ended.load(Relaxed) {
             self.count(Counter::Polls);
-            turn.sleep();
+            turn.sleep(limit);
         }
         station.door.bed.get_up();
-        scheduler.sleep.woke(self.index());
-        scheduler.monitor.ring();
-        vm::enter_world();
     }
 }

@@ -1,4 +1,4 @@
-//! The memory of ended tasks, which each worker keeps for its next spawns.
+//! The memory of ended tasks, which each worker keeps for its next spawns until it sleeps.
 //!
 //! A task is too large for the allocator's lock-free paths once more than a handful are in flight.
 #![allow(unsafe_code)]
@@ -48,6 +48,10 @@ impl Spares {
     #[inline]
     pub(crate) fn take(&self) -> Shell {
         self.0.borrow_mut().pop().unwrap_or_else(Shell::new)
+    }
+
+    pub(crate) fn clear(&self) {
+        self.0.borrow_mut().clear();
     }
 }
 
