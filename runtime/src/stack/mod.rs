@@ -116,9 +116,7 @@ impl Stack {
 // at least 16 KiB long and starts with a guard.
 unsafe impl corosensei::stack::Stack for Stack {
     fn base(&self) -> StackPointer {
-        // Every stack's hot end would otherwise compete for the same few sets of the L1 cache.
-        let stagger = (self.base >> 16) % 7 * 128;
-        StackPointer::new(self.base - stagger).expect("a mapping's end is not zero")
+        StackPointer::new(self.base).expect("a mapping's end is not zero")
     }
 
     fn limit(&self) -> StackPointer {
