@@ -7,7 +7,8 @@
 //! Two cores that take turns spend their time moving a cache line. So while it spins, a waiter
 //! leaves the lock to a holder that is in a run of uses, for up to about ten microseconds.
 //!
-//! Nothing may park, block or run the user's code while it holds one.
+//! Nothing may park or run the user's code while it holds one. What can take long belongs under
+//! parking_lot's lock, whose waiters are woken.
 #![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;

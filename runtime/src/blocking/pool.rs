@@ -13,10 +13,10 @@ use std::{fmt, io, ptr};
 use super::job::{BlockingJob, Work};
 use crate::defer::contain_panic;
 use crate::fault::{self, Site};
-use crate::prim::Mutex;
 use crate::process_local::ProcessLocal;
 use crate::wait::Wait;
 use crate::{Deadline, WaitError, cancel};
+use parking_lot::Mutex;
 
 thread_local! {
     /// The pool that this thread belongs to.

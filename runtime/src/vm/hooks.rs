@@ -25,7 +25,8 @@ pub trait Hooks: Send + Sync + 'static {
     /// The task runs again: on another thread, perhaps, if it can migrate.
     fn resume(&self, slot: *mut ()) {}
 
-    /// The closure has returned or panicked, and the task-locals are gone.
+    /// The closure has returned or panicked, and the task-locals are gone. Any that this hook makes
+    /// are dropped after it, and their destructors count as part of it.
     fn exit(&self, slot: *mut ()) {}
 }
 

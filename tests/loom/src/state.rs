@@ -59,3 +59,19 @@ fn a_joiner_sees_the_end_or_is_told_of_it() {
         assert!(task.join().unwrap() || saw_end);
     });
 }
+
+#[test]
+fn one_of_the_task_and_its_dropped_handle_gets_the_result() {
+    loom::model(|| {
+        let shared = Arc::new((State::new(), AtomicBool::new(false)));
+        let theirs = shared.clone();
+        let task = thread::spawn(move || {
+            theirs.1.store(true, Relaxed);
+            theirs.0.set(Mark::Returned).has(Mark::Released)
+        });
+        let (state, result) = &*shared;
+        let by_handle = state.set(Mark::Released).has(Mark::Returned);
+        assert!(!by_handle || result.load(Relaxed));
+        assert_ne!(by_handle, task.join().unwrap());
+    });
+}

@@ -168,3 +168,18 @@ scenario! {
         until(|| !is_green() || Handle::current().stats().steals > 0);
     }
 }
+
+#[test]
+fn a_busy_worker_takes_a_task_from_outside_at_its_next_switch() {
+    sapwood_tests::watch(|| {
+        Config::OneWorker.run(|| {
+            let runtime = Handle::current();
+            // std's join holds the worker until the task is queued.
+            let task = std::thread::spawn(move || runtime.spawn(|| ()))
+                .join()
+                .unwrap();
+            (0..2).for_each(|_| thread::yield_now());
+            assert!(task.is_finished());
+        });
+    });
+}

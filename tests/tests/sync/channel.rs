@@ -1,5 +1,6 @@
 //! Sending, receiving and closing.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use sapwood::channel::{self, RecvError, RecvWithinError, SendError, SendWithinError, Sender};
@@ -38,6 +39,18 @@ scenario! {
         assert_eq!(rx.recv(), Ok(0));
         assert_eq!(tx.try_send(9), Err(TrySendError::Full(9)));
         assert_eq!(rx.try_iter().collect::<Vec<_>>(), [1, 2, 3]);
+    }
+
+    fn waiting_receivers_keep_their_order() {
+        let (tx, rx) = leak(channel::bounded(0));
+        let mut waiting: VecDeque<_> = (0..2).map(|_| parked(|| rx.recv())).collect();
+        for n in 0..5 {
+            tx.send(n).unwrap();
+            assert_eq!(waiting.pop_front().unwrap().join().unwrap(), Ok(n));
+            waiting.push_back(parked(|| rx.recv()));
+        }
+        tx.close();
+        assert!(waiting.into_iter().all(|left| left.join().unwrap().is_err()));
     }
 
     fn closing_hands_waiting_values_back_and_lets_receivers_drain() {

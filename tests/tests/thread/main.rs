@@ -5,6 +5,7 @@ mod deadlines;
 mod futures;
 mod locals;
 mod parking;
+mod results;
 mod scopes;
 
 use std::time::Duration;

@@ -1,5 +1,6 @@
 use sapwood::{thread, vm};
 use sapwood_tests::{Config, each_config, isolated, scenario};
+use std::cell::OnceCell;
 use std::ptr::without_provenance_mut;
 use std::sync::{Arc, Mutex};
 
@@ -45,7 +46,24 @@ fn hooks_of(config: Config, body: fn()) -> String {
     log.0.lock().unwrap().clone()
 }
 
+/// Keeps a reference to its token in a task-local that it first uses as the task exits.
+struct LateLocal(Arc<()>);
+
+impl vm::Hooks for LateLocal {
+    fn exit(&self, _: *mut ()) {
+        sapwood::task_local!(static KEPT: OnceCell<Arc<()>> = OnceCell::new());
+        KEPT.with(|kept| kept.set(self.0.clone())).unwrap();
+    }
+}
+
 each_config! {
+    fn a_task_local_made_by_the_exit_hook_is_dropped(config) {
+        let token = Arc::new(());
+        let runtime = config.builder().hooks(LateLocal(token.clone())).build().unwrap();
+        runtime.run(|| ());
+        assert_eq!(Arc::strong_count(&token), 2);
+    }
+
     fn hooks_bracket_each_turn(config) {
         assert_eq!(hooks_of(config, || ()), "BE");
         assert_eq!(hooks_of(config, || (0..2).for_each(|_| thread::yield_now())), "BsrsrE");

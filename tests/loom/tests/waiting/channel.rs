@@ -1,4 +1,8 @@
-//! A send against a timeout, and two sends against one select.
+//! Sends and receives against a timeout, a close and a select.
+#![allow(
+    clippy::arc_with_non_send_sync,
+    reason = "loom's threads share one OS thread"
+)]
 
 #[path = "../../../../runtime/src/channel/claim.rs"]
 mod claim;
@@ -6,6 +10,8 @@ mod claim;
 mod error;
 #[path = "../../../../runtime/src/channel/exchange.rs"]
 mod exchange;
+#[path = "../../../../runtime/src/channel/porch.rs"]
+mod porch;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -26,10 +32,6 @@ fn rendezvous() -> Rc<Exchange<u8>> {
 }
 
 /// The steps of a `select` that receives from any of `channels`.
-#[allow(
-    clippy::arc_with_non_send_sync,
-    reason = "loom's threads share one OS thread"
-)]
 fn receive_from_any(channels: &[Rc<Exchange<u8>>]) {
     while !channels.iter().any(|channel| channel.try_recv().is_ok()) {
         let claim = Arc::new(Claim::new(wait::waker()));
@@ -65,6 +67,34 @@ fn one_receiver_gets_the_value_when_the_other_times_out() {
             .into_iter()
             .flat_map(|receiver| receiver.join().unwrap());
         assert_eq!(received.collect::<Vec<_>>(), [7]);
+    });
+}
+
+#[test]
+fn a_select_that_sends_meets_a_receiver() {
+    model(|| {
+        let channel = rendezvous();
+        let theirs = channel.clone();
+        let receiver = spawn(move || theirs.recv(FOR_EVER));
+        while channel.try_send(7).is_err() {
+            let claim = Arc::new(Claim::new(wait::waker()));
+            if let Some(ticket) = channel.enlist(Side::Send, &mut Some(7), &claim, 0) {
+                FOR_EVER.until(|| !claim.is_open()).unwrap();
+                assert_eq!(channel.withdraw(Side::Send, ticket), None);
+                break;
+            }
+        }
+        assert_eq!(receiver.join().unwrap(), Ok(7));
+    });
+}
+
+#[test]
+fn a_close_reaches_a_receiver() {
+    model(|| {
+        let channel = rendezvous();
+        let theirs = channel.clone();
+        spawn(move || theirs.close());
+        assert!(channel.recv(FOR_EVER).is_err());
     });
 }
 
