@@ -117,6 +117,7 @@ impl Worker {
         let station = self.station();
         let (mut now, spins) = (since, self.idle.spins());
         loop {
+            self.take_in_outsiders();
             if let Some(task) = self.queues.pop(station) {
                 if now > since {
                     self.idle.failures.set(0);
@@ -157,9 +158,6 @@ impl Worker {
 
     fn steal(&self) -> Option<Runnable> {
         let scheduler = self.scheduler();
-        if let Some(task) = insist(|| scheduler.injector.steal_batch_and_pop(&self.queues.ready)) {
-            return Some(task);
-        }
         let first = self.idle.last_victim.get() + 1;
         let victims = (first..first + scheduler.len()).map(|victim| victim % scheduler.len());
         victims

@@ -211,14 +211,19 @@ impl Worker {
                 spares::recycle(task);
             }
         }
-        let injector = &self.scheduler().injector;
-        if !injector.is_empty() {
-            insist(|| injector.steal_batch(&self.queues.ready));
+        if self.take_in_outsiders() {
             self.scheduler().announce_work();
         }
         if switches.is_multiple_of(CHORES_EVERY) || station.coarse.load(Relaxed) {
             self.chores();
         }
+    }
+
+    /// Queues some of the tasks that other threads have submitted. Returns whether there were any.
+    #[inline]
+    pub(super) fn take_in_outsiders(&self) -> bool {
+        let injector = &self.scheduler().injector;
+        !injector.is_empty() && insist(|| injector.steal_batch(&self.queues.ready)).is_some()
     }
 
     /// Gives a new task its stack, unless it belongs on another worker or there is none to give.
