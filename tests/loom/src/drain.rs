@@ -6,11 +6,34 @@ mod counts;
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Context, Waker};
+use std::task::{Context, Wake, Waker};
 
 use counts::{Admission, Ledger, Slots};
-use loom::future::block_on;
+use loom::sync::Notify;
 use loom::thread;
+
+struct Bell(Notify);
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.0.notify();
+    }
+}
+
+/// Not loom's own, whose waker fails `will_wake` against its clones when loom is optimised. That
+/// would keep the models off the path that takes no lock.
+fn block_on(future: impl Future<Output = ()>) {
+    let bell = Arc::new(Bell(Notify::new()));
+    let (waker, mut future) = (Waker::from(bell.clone()), pin!(future));
+    assert!(waker.will_wake(&waker.clone()));
+    while future
+        .as_mut()
+        .poll(&mut Context::from_waker(&waker))
+        .is_pending()
+    {
+        bell.0.wait();
+    }
+}
 
 #[test]
 fn a_settled_drain_has_every_slot_back() {
