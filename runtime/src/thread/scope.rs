@@ -16,6 +16,8 @@ use std::sync::Arc;
 /// A child is listed just after its spawn, and stays listed until it has ended. Its spawner is the
 /// scope's closure or another child, which cannot end in between, so the list is never without a
 /// live task while any child is live.
+///
+/// Ended children are dropped outside the lock: one may be all that keeps a runtime's hooks alive.
 #[derive(Default)]
 pub(crate) struct Children(Mutex<List>);
 
@@ -48,8 +50,9 @@ impl Children {
 
     pub(super) fn adopt(&self, child: &Arc<Task>) {
         let mut list = self.0.lock();
+        let mut ended = Vec::new();
         if list.tasks.len() >= list.sweep_at.max(Children::FIRST_SWEEP) {
-            list.tasks.retain(|task| !task.is_done());
+            ended.extend(list.tasks.extract_if(.., |task| task.is_done()));
             list.sweep_at = 2 * list.tasks.len();
         }
         list.tasks.push(child.clone());
@@ -59,12 +62,18 @@ impl Children {
         if cancelled {
             child.cancel();
         }
+        drop(ended);
     }
 
     fn newest_live(&self) -> Option<Arc<Task>> {
-        let tasks = &mut self.0.lock().tasks;
-        while tasks.pop_if(|task| task.is_done()).is_some() {}
-        tasks.last().cloned()
+        loop {
+            let mut list = self.0.lock();
+            let Some(ended) = list.tasks.pop_if(|task| task.is_done()) else {
+                return list.tasks.last().cloned();
+            };
+            drop(list);
+            drop(ended);
+        }
     }
 
     fn outwait(&self) {
