@@ -15,8 +15,8 @@ mod unix;
 pub(crate) use arch::Registers;
 pub(crate) use os::{Events, Poller, release_free_heap, thread_stack};
 pub(crate) use unix::{
-    Mapping, SignalStack, abort, at_exit, catch_faults, in_forked_children, is_ready, page_size,
-    return_addresses, write_stderr,
+    Mapping, SignalStack, abort, at_exit, at_thread_exit, catch_faults, in_forked_children,
+    is_ready, page_size, return_addresses, write_stderr,
 };
 
 /// What a poller saw happen to a descriptor.

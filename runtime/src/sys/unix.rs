@@ -219,6 +219,29 @@ pub(crate) fn at_exit(callback: extern "C" fn()) {
     unsafe { libc::atexit(callback) };
 }
 
+/// Calls `last` as the calling thread ends, even if its thread-locals are being destroyed already.
+/// A thread has room for one at a time. If the system has none, `last` is leaked.
+pub(crate) fn at_thread_exit(last: impl FnOnce() + 'static) {
+    type Last = Box<dyn FnOnce()>;
+
+    unsafe extern "C" fn call(last: *mut c_void) {
+        // SAFETY: the key holds only boxes made below, and the system gives each back once.
+        unsafe { Box::from_raw(last.cast::<Last>())() }
+    }
+
+    static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
+    let key = KEY.get_or_init(|| {
+        let mut key = 0;
+        // SAFETY: it writes one key.
+        (unsafe { libc::pthread_key_create(&raw mut key, Some(call)) } == 0).then_some(key)
+    });
+    let last = Box::into_raw(Box::<Last>::new(Box::new(last)));
+    if let Some(key) = *key {
+        // SAFETY: the key is never deleted, and the value is what `call` takes.
+        unsafe { libc::pthread_setspecific(key, last.cast()) };
+    }
+}
+
 /// Asks the kernel whether reading, or else writing, would block right now.
 pub(crate) fn is_ready(fd: RawFd, to_read: bool) -> io::Result<bool> {
     let events = if to_read { libc::POLLIN } else { libc::POLLOUT };

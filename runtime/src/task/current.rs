@@ -62,39 +62,28 @@ impl Drop for PlainThread {
     }
 }
 
-/// Gives a plain thread a task. A thread that is past its destructors gets one for a single call,
-/// which is returned.
+/// Gives a plain thread a task, and returns it.
+///
+/// One that is past `PLAIN`'s destructor gets another, which must also outlast the call: a wait
+/// leaves its waker in one call and parks in the next.
 #[cold]
 #[inline(never)]
-fn adopt_thread() -> Option<Box<PlainThread>> {
+fn adopt_thread() -> *const Task {
     let adopt =
         |plain: &RefCell<_>| plain.replace(Some(PlainThread::new(std::thread::current().name())));
-    PLAIN
-        .try_with(adopt)
-        .is_err()
-        .then(|| Box::new(PlainThread::new(None)))
-}
-
-/// Keeps the drop of what [`adopt_thread`] returns down to one inlined test.
-struct StandIn(ManuallyDrop<Option<Box<PlainThread>>>);
-
-impl Drop for StandIn {
-    #[inline(always)]
-    fn drop(&mut self) {
-        if let Some(thread) = self.0.take() {
-            drop(thread);
-        }
+    if PLAIN.try_with(adopt).is_err() {
+        let late = PlainThread::new(None);
+        crate::sys::at_thread_exit(move || drop(late));
     }
+    TASK.get()
 }
 
 /// Calls `f` with the caller's task. `f` may park.
 #[inline(always)]
 pub(crate) fn with_task<R>(f: impl FnOnce(&Arc<Task>) -> R) -> R {
     let mut pointer = task_pointer();
-    let mut stand_in = StandIn(ManuallyDrop::new(None));
     if pointer.is_null() {
-        *stand_in.0 = adopt_thread();
-        pointer = task_pointer();
+        pointer = adopt_thread();
     }
     // SAFETY: the pointer is the running task's, which lives while any of its code is running or
     // suspended. The count is left as it was.

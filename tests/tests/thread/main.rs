@@ -2,6 +2,7 @@
 
 mod cancellation;
 mod deadlines;
+mod endings;
 mod futures;
 mod locals;
 mod parking;
