@@ -47,7 +47,7 @@ impl Watch {
     /// Runs `enlist` under the lock, with the descriptor watched, unless it changed since `seen`.
     #[inline(never)]
     pub(super) fn enlist<R>(
-        &self,
+        self: &Arc<Self>,
         seen: Readiness,
         enlist: impl FnOnce(&mut Waiters) -> R,
     ) -> io::Result<Option<R>> {
@@ -63,11 +63,15 @@ impl Watch {
         Ok(Some(enlist(&mut waiters)))
     }
 
-    fn settle(&self, waiters: &mut Waiters, nearest: &Arc<Driver>) -> io::Result<()> {
+    fn settle(self: &Arc<Self>, waiters: &mut Waiters, nearest: &Arc<Driver>) -> io::Result<()> {
         let home = waiters.home.as_ref().filter(|home| !home.is_retired());
         let stray = home.is_none_or(|home| !Arc::ptr_eq(home, nearest));
         waiters.strays = if stray { waiters.strays + 1 } else { 0 };
         let homeless = home.is_none();
+        // One that came through `fork` is not in this process's table yet.
+        if homeless && !table::claim(self) {
+            return Err(closed_error());
+        }
         if homeless || waiters.strays == STRAYS_TO_MOVE {
             waiters.strays = 0;
             match nearest.watch(self.fd(), self.key) {

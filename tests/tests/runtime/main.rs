@@ -2,6 +2,7 @@
 
 mod fairness;
 mod fork;
+mod inherited;
 mod memory;
 mod overflow;
 mod placement;
