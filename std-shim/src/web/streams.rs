@@ -19,7 +19,7 @@ use super::server::Limits;
 use super::wire::LAST_CALL;
 use crate::Deadline;
 use crate::future::block_on_within;
-use crate::thread::{self, Scope};
+use crate::thread::{self, Scope, ThreadId};
 
 /// What a connection's task shares with the tasks of its streams.
 #[derive(Clone, Default)]
@@ -31,8 +31,9 @@ struct State {
     opened: bool,
     sent: bool,
     /// hyper makes a stream's future and then at once asks for it to be run. This carries the
-    /// stream's exchange from the first call to the second.
-    opening: Option<Arc<Exchange>>,
+    /// stream's exchange from the first call to the second. The task's id is kept because a stream
+    /// whose handler accepts a `CONNECT` asks too, from its own task and at any moment.
+    opening: Option<(ThreadId, Arc<Exchange>)>,
     connection: Option<Waker>,
 }
 
@@ -102,7 +103,7 @@ impl Streams {
         let has_room = self.0.lock().count(Count::Requests) < limits.streams;
         let admitted = has_room.then(|| {
             let exchange = Arc::<Exchange>::default();
-            self.0.lock().opening = Some(Arc::clone(&exchange));
+            self.0.lock().opening = Some((thread::current().id(), Arc::clone(&exchange)));
             (exchange, self.hold(Count::Requests))
         });
         async move {
@@ -166,11 +167,12 @@ where
     F: Future<Output = ()> + Send + 'scope,
 {
     fn execute(&self, stream: F) {
+        let caller = thread::current().id();
         let mut state = self.streams.0.lock();
-        let opening = state.opening.take();
+        let opening = state.opening.take_if(|(opener, _)| *opener == caller);
         state.opened |= opening.is_some();
         drop(state);
-        let Some(exchange) = opening else {
+        let Some((_, exchange)) = opening else {
             // A refusal, which is ready at once, or a CONNECT tunnel, which is not offered.
             let _ = poll_out_of_line(pin!(stream), &mut Context::from_waker(Waker::noop()));
             return;

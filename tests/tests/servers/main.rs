@@ -11,3 +11,4 @@ mod listen;
 mod rig;
 mod scrape;
 mod tls;
+mod tunnels;
