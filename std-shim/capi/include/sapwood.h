@@ -75,7 +75,7 @@ typedef struct sapwood_select_case {
   sapwood_handle channel;
   // True to send, false to receive.
   bool send;
-  // What to send, or what was received.
+  // What to send, or what was received. A receive may leave it unset.
   uint64_t value;
 } sapwood_select_case;
 
@@ -253,14 +253,16 @@ enum sapwood_status sapwood_tcp_connect(const char *address,
                                         sapwood_timeout timeout,
                                         sapwood_handle *out);
 
-// Reads up to `size` bytes and stores how many: 0 at the end of the stream.
+// Reads up to `size` bytes and stores how many: 0 at the end of the stream. `buffer` need not be
+// initialised.
 enum sapwood_status sapwood_tcp_read(sapwood_handle stream,
                                      void *buffer,
                                      size_t size,
                                      sapwood_timeout timeout,
                                      size_t *count);
 
-// Writes all `size` bytes. `count`, unless null, gets how many were written, even after a failure.
+// Writes all `size` bytes, which must be initialised. `count`, unless null, gets how many were
+// written, even after a failure.
 enum sapwood_status sapwood_tcp_write(sapwood_handle stream,
                                       const void *data,
                                       size_t size,

@@ -96,8 +96,8 @@ pub struct SelectCase {
     pub channel: Handle,
     /// True to send, false to receive.
     pub send: bool,
-    /// What to send, or what was received.
-    pub value: u64,
+    /// What to send, or what was received. A receive may leave it unset.
+    pub value: MaybeUninit<u64>,
 }
 
 enum Pending<'a> {
@@ -126,7 +126,12 @@ pub unsafe extern "C" fn sapwood_select(
             .iter()
             .zip(&channels)
             .map(|(case, channel)| match case.send {
-                true => Pending::Send(channel.sender.send_case(case.value)),
+                // SAFETY: the caller sets the value of a send.
+                true => Pending::Send(
+                    channel
+                        .sender
+                        .send_case(unsafe { case.value.assume_init() }),
+                ),
                 false => Pending::Recv(channel.receiver.recv_case()),
             })
             .collect();
@@ -141,10 +146,8 @@ pub unsafe extern "C" fn sapwood_select(
         match pending.swap_remove(index) {
             Pending::Send(case) => case.take().map_err(|_| closed())?,
             Pending::Recv(mut case) => {
-                cases[index].value = case
-                    .take()
-                    .and_then(|taken| taken.ok())
-                    .ok_or_else(closed)?
+                let received = case.take().and_then(|taken| taken.ok());
+                cases[index].value.write(received.ok_or_else(closed)?);
             }
         }
         Ok(())

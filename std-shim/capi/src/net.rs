@@ -1,7 +1,7 @@
 //! TCP, and readiness of the host's own descriptors.
 
 use std::ffi::{c_char, c_int, c_void};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::mem::MaybeUninit;
 use std::net::{Shutdown, SocketAddr};
 use std::os::fd::BorrowedFd;
@@ -101,7 +101,8 @@ pub unsafe extern "C" fn sapwood_tcp_connect(
     })
 }
 
-/// Reads up to `size` bytes and stores how many: 0 at the end of the stream.
+/// Reads up to `size` bytes and stores how many: 0 at the end of the stream. `buffer` need not be
+/// initialised.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sapwood_tcp_read(
     stream: Handle,
@@ -112,16 +113,16 @@ pub unsafe extern "C" fn sapwood_tcp_read(
 ) -> Status {
     guard(|| {
         let count = required(count, "count")?.write(0);
-        // SAFETY: the caller lends `size` bytes. They may be uninitialised, and only the kernel
-        // touches them, to write.
-        let buffer = unsafe { &mut *array(buffer.cast::<u8>(), size, "buffer")? };
+        // SAFETY: the caller lends `size` bytes.
+        let buffer = unsafe { &mut *array(buffer.cast::<MaybeUninit<u8>>(), size, "buffer")? };
         let stream = handle::get::<TcpStream>(stream)?;
-        *count = within(timeout, || (&*stream).read(buffer))?;
+        *count = within(timeout, || stream.read_uninit(buffer))?;
         Ok(())
     })
 }
 
-/// Writes all `size` bytes. `count`, unless null, gets how many were written, even after a failure.
+/// Writes all `size` bytes, which must be initialised. `count`, unless null, gets how many were
+/// written, even after a failure.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sapwood_tcp_write(
     stream: Handle,
@@ -132,7 +133,7 @@ pub unsafe extern "C" fn sapwood_tcp_write(
 ) -> Status {
     let mut written = 0;
     let status = guard(|| {
-        // SAFETY: the caller lends `size` bytes.
+        // SAFETY: the caller lends `size` initialised bytes.
         let data = unsafe { &*array(data.cast::<u8>(), size, "data")? };
         let stream = handle::get::<TcpStream>(stream)?;
         within(timeout, || {
