@@ -35,6 +35,7 @@ impl Room {
     ///
     /// The caller owns the room.
     unsafe fn put<V>(&self, value: V) {
+        debug_assert!(!Room::fits::<V>() || self.0.get().cast::<V>().is_aligned());
         // SAFETY: either type fits, and nobody else is using the room.
         unsafe {
             if Room::fits::<V>() {

@@ -10,6 +10,10 @@ use std::sync::Arc;
 #[repr(align(64))]
 struct Aligned(u8);
 
+/// Small enough to be kept in the task, but for its alignment.
+#[repr(align(32))]
+struct SmallAligned(u8);
+
 /// Passes `value` into a task and out again: joined, detached before its end, and after.
 fn round_trip<V: Clone + PartialEq + Send + 'static>(value: V) {
     let token = Arc::new(());
@@ -47,6 +51,11 @@ scenario! {
         round_trip([5_usize; 6]);
         round_trip([6_u8; 5000]);
         round_trip(Aligned(7));
+
+        // Several at once, so that they lie at different addresses.
+        let spawn = |small: SmallAligned| thread::spawn(move || { small }.0);
+        let tasks: Vec<_> = (0..16).map(SmallAligned).map(spawn).collect();
+        assert!(tasks.into_iter().map(|task| task.join().unwrap()).eq(0..16));
     }
 
     fn a_handle_that_races_the_end_drops_the_result_once() {
