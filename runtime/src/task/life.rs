@@ -27,6 +27,7 @@ impl Task {
     }
 
     /// Ends a task that could not be given a stack. Its joiner gets the error as a panic message.
+    /// The closure is dropped on the worker's own stack, so a destructor that waits blocks the worker.
     #[cold]
     pub(crate) fn fail(self: &Arc<Self>, error: &io::Error) {
         let message = format!("{} could not start: {error}", self.label());
