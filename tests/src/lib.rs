@@ -14,7 +14,7 @@ mod memory;
 
 pub use config::Config;
 pub use isolation::{assert_passed, isolated, isolated_with};
-pub use memory::{Heap, address_space_kib, mapped_stack_kib};
+pub use memory::{Heap, address_space_kib, leak, mapped_stack_kib};
 
 use sapwood::net::{TcpListener, TcpStream};
 use sapwood::thread::{self, Thread};

@@ -3,6 +3,8 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::ptr;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 
 static LIVE_BYTES: AtomicIsize = AtomicIsize::new(0);
@@ -39,7 +41,7 @@ impl Heap {
     /// Calls `f` once, after `skipped` more allocations of this OS thread. That holds the thread
     /// up in the middle of code that has no hook. `f` must not panic.
     pub fn interrupt(skipped: usize, f: impl Fn() + 'static) {
-        let f = Box::leak(Box::new(f));
+        let f = leak(f);
         INTERRUPTION.set(Some((OWN_ALLOCATIONS.get() + skipped, f)));
     }
 }
@@ -70,6 +72,14 @@ unsafe impl GlobalAlloc for Heap {
         // SAFETY: `block` came from `System`, with this layout.
         unsafe { System.dealloc(block, layout) }
     }
+}
+
+/// Never drops `value`, and keeps it reachable so that a leak detector reports only accidents.
+pub fn leak<'a, T>(value: T) -> &'a T {
+    static KEPT: Mutex<Vec<usize>> = Mutex::new(Vec::new());
+    let value = Box::leak(Box::new(value));
+    KEPT.lock().unwrap().push(ptr::from_ref(value).addr());
+    value
 }
 
 /// The KiB mapped for tasks' stacks: no other mapping goes without both swap and huge pages.

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use sapwood::{BlockingPool, Deadline, blocking, blocking_within, deadline, thread};
 use sapwood_runtime::fault::{self, Site};
-use sapwood_tests::{assert_passed, isolated, scenario, until};
+use sapwood_tests::{assert_passed, isolated, leak, scenario, until};
 
 use crate::{Gate, SHORT, gives_up, leaves_workers_free, times_out};
 
 fn pool(threads: usize) -> &'static BlockingPool {
-    Box::leak(Box::new(BlockingPool::new("test-pool", threads)))
+    leak(BlockingPool::new("test-pool", threads))
 }
 
 scenario! {
@@ -67,8 +67,8 @@ scenario! {
     }
 
     fn a_pool_is_lazy_and_bounded_and_its_threads_retire() {
-        let pool: &BlockingPool = Box::leak(Box::new(BlockingPool::new("test-pool", 3).idle_timeout(SHORT)));
-        let (gate, started) = (Gate::new(), &*Box::leak(Box::new(AtomicUsize::new(0))));
+        let pool = leak(BlockingPool::new("test-pool", 3).idle_timeout(SHORT));
+        let (gate, started) = (Gate::new(), leak(AtomicUsize::new(0)));
         assert_eq!(pool.threads(), 0);
         let jobs: Vec<_> = (0..10).map(|_| pool.submit(|| (started.fetch_add(1, SeqCst), gate.wait())).unwrap()).collect();
         until(|| started.load(SeqCst) == 3);

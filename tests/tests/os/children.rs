@@ -96,7 +96,8 @@ each_config! {
     fn a_child_is_awaited_and_killed_without_a_pidfd(config) {
         assert_passed(isolated(|| config.run(|| {
             let ((mut child, input), (mut doomed, _input)) = (held(), held());
-            setrlimit(Resource::Nofile, Rlimit { current: Some(0), ..getrlimit(Resource::Nofile) }).unwrap();
+            let usual = getrlimit(Resource::Nofile);
+            setrlimit(Resource::Nofile, Rlimit { current: Some(0), ..usual }).unwrap();
             gives_up(|| child.wait());
             thread::scope(|scope| {
                 until_parked(scope.spawn(|| assert!(child.wait().unwrap().success())).thread());
@@ -105,6 +106,7 @@ each_config! {
             times_out(|| doomed.wait());
             doomed.kill().unwrap();
             assert_eq!(doomed.wait().unwrap().signal(), Some(libc::SIGKILL));
+            setrlimit(Resource::Nofile, usual).unwrap();
         })));
     }
 }

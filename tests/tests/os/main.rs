@@ -15,7 +15,7 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use sapwood::{Handle, WaitError, deadline, thread};
-use sapwood_tests::{assert_passed, until_parked};
+use sapwood_tests::{assert_passed, leak, until_parked};
 
 const SHORT: Duration = Duration::from_millis(20);
 
@@ -74,7 +74,7 @@ struct Gate(std::sync::OnceLock<()>);
 
 impl Gate {
     fn new() -> &'static Self {
-        Box::leak(Box::new(Self(std::sync::OnceLock::new())))
+        leak(Self(std::sync::OnceLock::new()))
     }
 
     fn wait(&self) {

@@ -105,9 +105,8 @@ fn waiting_on_a_huge_descriptor_number_is_an_error_and_costs_no_memory() {
     assert_passed(isolated(|| {
         use rustix::process::{Resource, getrlimit, setrlimit};
         let mut limit = getrlimit(Resource::As);
-        limit.current = Some(4 << 30);
-        // macOS refuses a limit below what every process there has mapped.
-        let _ = setrlimit(Resource::As, limit);
+        limit.current = Some((sapwood_tests::address_space_kib() as u64 + (4 << 20)) << 10);
+        setrlimit(Resource::As, limit).unwrap();
         // SAFETY: no descriptor can have this number, so none is misused.
         let bogus = unsafe { BorrowedFd::borrow_raw(i32::MAX) };
         let error = wait_ready(&bogus, Interest::Read, Deadline::NEVER).unwrap_err();

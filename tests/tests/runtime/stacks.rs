@@ -3,7 +3,7 @@
 use crate::{assert_mentions, is_green, parked, release, use_stack};
 use sapwood::{Backend, Handle, Runtime, thread};
 use sapwood_runtime::fault::{self, Site};
-use sapwood_tests::{Config, assert_passed, each_config, isolated, scenario, until};
+use sapwood_tests::{Config, assert_passed, each_config, isolated, scenario, until, until_parked};
 use std::io::ErrorKind;
 
 scenario! {
@@ -101,16 +101,25 @@ fn the_stacks_of_finished_tasks_are_released() {
         let local = 0_u8;
         std::hint::black_box(&raw const local).addr()
     }
-    assert_passed(isolated(|| {
-        let crowds = [Config::SeveralWorkers, Config::Migrating, Config::Threads].map(|config| {
-            let runtime = config.runtime();
-            let stacks = runtime.run(|| release(parked(600, stack_address)));
-            assert!(runtime.handle().stats().pooled_stacks >= 500);
-            (runtime, stacks)
+    fn crowd(config: Config, count: usize, stack_size: usize) -> (Runtime, Vec<usize>) {
+        let runtime = config.runtime();
+        let stacks = runtime.run(move || {
+            let builder = || thread::Builder::new().stack_size(stack_size);
+            let spawn = |_| builder().spawn(|| (thread::park(), stack_address()).1);
+            let tasks: Vec<_> = (0..count).map(spawn).map(Result::unwrap).collect();
+            tasks.iter().for_each(|task| until_parked(task.thread()));
+            release(tasks)
         });
-        for (runtime, stacks) in crowds {
+        assert!(runtime.handle().stats().pooled_stacks as usize >= count * 5 / 6);
+        (runtime, stacks)
+    }
+    assert_passed(isolated(|| {
+        // Workers cache stacks of their runtime's size, and those may keep every chunk mapped.
+        let crowds = [Config::SeveralWorkers, Config::Migrating, Config::Threads]
+            .map(|config| (crowd(config, 600, 1 << 20), crowd(config, 120, 512 << 10)));
+        for ((_runtime, stacks), (uncached, _)) in crowds {
             until(|| resident(&stacks) < 200);
-            until(|| runtime.handle().stats().pooled_stacks < 500);
+            until(|| uncached.handle().stats().pooled_stacks < 10);
         }
     }));
 }

@@ -109,6 +109,7 @@ fn every_web_listener_is_counted_and_scrapes_are_not() {
         plain.finish();
         h2c.finish();
         assert_eq!(counts(), [0, 1, 0]);
+        scrapes.finish();
     });
     assert_passed(child);
 }

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use sapwood::thread::{self, JoinHandle};
 use sapwood::{Backend, Runtime};
-use sapwood_tests::until_parked;
+use sapwood_tests::{leak, until_parked};
 
 /// For a wait that is meant to run out.
 const SHORT: Duration = Duration::from_millis(2);
@@ -53,9 +53,4 @@ fn one_worker() -> Runtime {
 /// Runs `f` as a task of [`one_worker`], and fails if it hangs.
 fn on_one_worker(f: impl FnOnce() + Send + 'static) {
     sapwood_tests::watch(|| one_worker().run(f));
-}
-
-/// Gives a value a lifetime that any task can borrow.
-fn leak<T>(value: T) -> &'static T {
-    Box::leak(Box::new(value))
 }

@@ -74,7 +74,7 @@ scenario! {
         let task = thread::scope(|scope| {
             let task = scope.spawn(|| OnDrop(|| dropped = true));
             let thread = task.thread().clone();
-            std::mem::forget(task);
+            sapwood_tests::leak(task);
             thread
         });
         drop(task);

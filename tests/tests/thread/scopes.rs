@@ -45,7 +45,7 @@ scenario! {
     fn it_waits_for_a_forgotten_handle_and_an_unclaimed_result() {
         let count = AtomicUsize::new(0);
         thread::scope(|scope| {
-            std::mem::forget(scope.spawn(|| count_late(&count)));
+            sapwood_tests::leak(scope.spawn(|| count_late(&count)));
             scope.spawn(|| OnDrop(|| count_late(&count)));
         });
         assert_eq!(count.into_inner(), 2);

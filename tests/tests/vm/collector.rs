@@ -33,6 +33,23 @@ fn pointer(object: usize) -> *mut () {
     ptr::without_provenance_mut(address(object))
 }
 
+/// A load that AddressSanitizer does not check: a scan crosses the red zones between locals.
+///
+/// # Safety
+///
+/// `place` is mapped.
+unsafe fn peek(place: *const usize) -> usize {
+    let word;
+    // SAFETY: the caller's promise.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("mov {}, [{}]", out(reg) word, in(reg) place);
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("ldr {}, [{}]", out(reg) word, in(reg) place);
+    }
+    word
+}
+
 /// The objects that `task` keeps alive.
 fn mark(handle: &Handle, task: thread::ThreadId) -> BTreeSet<usize> {
     let scan = |world: &vm::World<'_>| {
@@ -42,9 +59,7 @@ fn mark(handle: &Handle, task: thread::ThreadId) -> BTreeSet<usize> {
             for segment in task.segments() {
                 let length = (segment.end.addr() - segment.start.addr()) / size_of::<usize>();
                 // SAFETY: the world is stopped, so the segment is mapped.
-                words.extend(
-                    (0..length).map(|index| unsafe { segment.start.add(index).read_volatile() }),
-                );
+                words.extend((0..length).map(|index| unsafe { peek(segment.start.add(index)) }));
             }
         }
         words
