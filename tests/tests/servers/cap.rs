@@ -1,15 +1,14 @@
 //! The cap, its two policies, and how connections are handed off.
 
 use std::collections::HashSet;
-use std::io::{self, ErrorKind, Write};
-use std::sync::Arc;
+use std::io::{self, ErrorKind, Read, Write};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use sapwood::net::TcpStream;
 use sapwood::serve::{Cap, Server};
-use sapwood::sync::Mutex;
 use sapwood::{Handle, thread};
-use sapwood_tests::{scenario, until};
+use sapwood_tests::{Config, scenario, until};
 
 use crate::client::Client;
 use crate::rig::*;
@@ -158,7 +157,7 @@ scenario! {
         assert_eq!(counters.admitted(), 1001);
     }
 
-    fn connections_are_spread_over_the_workers() {
+    fn connections_are_spread_over_the_workers(config) {
         let workers = Arc::new(Mutex::new(HashSet::new()));
         let seen = Arc::clone(&workers);
         let builder = Server::builder().shutdown(&patient_shutdown());
@@ -166,10 +165,15 @@ scenario! {
             peer.peek(&mut [0]).unwrap();
             let worker = std::thread::current().id();
             seen.lock().unwrap().insert(worker);
+            // Migrating tasks leave a worker only when it cannot keep up, so hold this one.
+            while config == Config::Migrating && seen.lock().unwrap().len() < 2 {
+                std::thread::yield_now();
+            }
             echo(peer);
         });
         let peers: Vec<_> = (0..32).map(|_| rig.admit()).collect();
-        peers.into_iter().for_each(assert_echoes);
+        peers.iter().for_each(|mut peer| peer.send("x"));
+        peers.into_iter().for_each(|mut peer| peer.read_exact(&mut [0]).unwrap());
         rig.finish();
         assert!(workers.lock().unwrap().len() >= Handle::current().workers().min(2));
     }
