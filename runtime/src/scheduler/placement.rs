@@ -70,9 +70,12 @@ impl Placement {
 
     #[inline]
     pub(super) fn task_parked(&self, task: &Task, worker: usize) {
-        if task.placement.parked.load(Relaxed) {
-            return;
+        if !task.placement.parked.load(Relaxed) {
+            self.task_first_parked(task, worker);
         }
+    }
+
+    fn task_first_parked(&self, task: &Task, worker: usize) {
         task.placement.parked.store(true, Relaxed);
         if self.streak(task).load(Relaxed) != 0 {
             self.streak(task).store(0, Relaxed);

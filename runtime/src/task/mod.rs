@@ -89,7 +89,8 @@ pub(crate) struct Extras {
     pub(crate) scopes: Vec<Arc<Children>>,
 }
 
-/// In declaration order, so that what a park and a wake touch lies together.
+/// In declaration order, so that what a park and a wake touch lies together, away from the end:
+/// the next task in memory may be busy on another core.
 ///
 /// Fields that only the task itself uses are relaxed atomics, because it may change threads; the
 /// scheduler orders those accesses.
@@ -120,6 +121,7 @@ pub(crate) struct Task {
     pub(crate) native: Flag,
     /// A task-local is borrowed, so `exit` must not drop it.
     pub(crate) lends_local: Flag,
+    pub(crate) placement: crate::scheduler::Placed,
     pub(crate) coroutine: green::Coroutine,
     pub(crate) frames: frames::Frames,
     /// The enclosing deadline.
@@ -134,7 +136,6 @@ pub(crate) struct Task {
     /// Who is told of a panic that nobody joined.
     scope: Option<Arc<Children>>,
     pub(crate) listing: registry::Listing,
-    pub(crate) placement: crate::scheduler::Placed,
     pub(crate) stack_size: u32,
     pub(crate) name: Option<Box<str>>,
     pub(crate) site: &'static Location<'static>,
@@ -166,6 +167,7 @@ impl Task {
             holds_thread: Flag::default(),
             native: Flag::default(),
             lends_local: Flag::default(),
+            placement: Default::default(),
             coroutine: green::Coroutine::default(),
             frames: frames::Frames::default(),
             deadline: AtomicCell::new(options.deadline.unwrap_or(Deadline::NEVER)),
@@ -181,7 +183,6 @@ impl Task {
             job: job::Job::none(),
             scope: options.scope.take(),
             listing: registry::Listing::default(),
-            placement: Default::default(),
             stack_size: launch.stack_size,
             name: options.name.take(),
             site,
