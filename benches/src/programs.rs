@@ -70,10 +70,6 @@ impl Program {
         let mut command = match self {
             Program::Package(name) => cargo(&format!("--package {name}")),
             Program::Serve => {
-                let examples = Path::new(BENCHES).join("../std-shim/examples");
-                if !examples.join("serve.rs").exists() && !examples.join("serve").exists() {
-                    return Ok(Some("there is no serve example"));
-                }
                 let mut cargo =
                     cargo("--manifest-path ../std-shim/Cargo.toml --features full --example serve");
                 cargo.env("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "1");

@@ -31,7 +31,7 @@ pub(super) struct Habits {
     steal_every: Cell<Duration>,
     /// When the worker stole the task that it has been running since.
     stole_at: Cell<Option<Deadline>>,
-    /// With more workers than cores, a spinner may be keeping out the worker that it waits for.
+    /// Whether there are more workers than cores.
     crowded: bool,
     last_victim: Cell<usize>,
 }
@@ -148,7 +148,8 @@ impl Worker {
             if steal_due.since(now) > MAX_SPIN {
                 // Still as a searcher, so that the next tiny task does not pay for a wake.
                 self.outside_world(|turn| self.rest(turn, steal_due));
-            } else if self.idle.crowded {
+            } else if self.idle.crowded || self.driver().watches_any() {
+                // What the worker waits for may have to come from a thread that needs this core.
                 std::thread::yield_now();
             }
             now = self.fire_timers();
