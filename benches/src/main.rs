@@ -33,7 +33,7 @@ struct Options {
     /// Run the experiments whose name contains one of these, such as `main/` or `echo`
     filters: Vec<String>,
     /// Runs of each contestant in each experiment
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// Run only these contestants
     #[arg(long, value_delimiter = ',', value_name = "A,B")]
