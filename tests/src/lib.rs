@@ -115,3 +115,8 @@ struct PortingGuide;
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/sync.md")]
+#[doc = include_str!("../../docs/servers.md")]
+struct Manual;
