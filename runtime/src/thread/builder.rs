@@ -33,7 +33,7 @@ impl Builder {
         Builder::default()
     }
 
-    /// Names the task, for dumps, overflow reports and [`Thread::name`].
+    /// Names the task, for dumps, overflow reports and [`Thread::name`](super::Thread::name).
     pub fn name(mut self, name: String) -> Builder {
         self.0.name = Some(name.into());
         self
