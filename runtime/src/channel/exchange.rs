@@ -11,6 +11,7 @@
 //!
 //! Receivers wait only while the buffer is empty, and senders only while it is full. The entries
 //! of a select that is already decided do not count: they are passed over until it withdraws them.
+//! A receiver that waits alone has the [`Porch`] in place of an entry, with the same outcomes.
 //! No user's value is dropped under the lock, since its `Drop` may park or use this channel.
 
 use std::collections::VecDeque;
