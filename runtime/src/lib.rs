@@ -21,6 +21,8 @@ pub mod vm;
 pub mod fault;
 #[doc(hidden)]
 pub mod process_local;
+#[doc(hidden)]
+pub mod short_lock;
 
 mod blocking;
 mod clock;
@@ -30,7 +32,6 @@ mod defer;
 mod prim;
 mod runtime;
 mod scheduler;
-mod short_lock;
 mod stack;
 mod sys;
 mod task;

@@ -9,7 +9,10 @@
 //!
 //! Nothing may park or run the user's code while it holds one. What can take long belongs under
 //! parking_lot's lock, whose waiters are woken.
+//!
+//! Public only for the C interface's table of handles; not a stable interface.
 #![allow(unsafe_code)]
+#![expect(missing_debug_implementations, reason = "never shown to a program")]
 
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
@@ -24,7 +27,7 @@ const HELD: u32 = 1;
 /// In declaration order, so that the start of the value shares the word's cache line.
 #[derive(Default)]
 #[repr(C)]
-pub(crate) struct ShortLock<T> {
+pub struct ShortLock<T> {
     word: AtomicU32,
     value: UnsafeCell<T>,
 }
@@ -34,15 +37,17 @@ pub(crate) struct ShortLock<T> {
 unsafe impl<T: Send> Sync for ShortLock<T> {}
 
 impl<T> ShortLock<T> {
-    pub(crate) const fn new(value: T) -> Self {
+    /// An unlocked lock around `value`.
+    pub const fn new(value: T) -> Self {
         ShortLock {
             word: AtomicU32::new(0),
             value: UnsafeCell::new(value),
         }
     }
 
+    /// Waits for the lock, without parking.
     #[inline]
-    pub(crate) fn lock(&self) -> Guard<'_, T> {
+    pub fn lock(&self) -> Guard<'_, T> {
         if !try_lock(&self.word) {
             lock_contended(&self.word);
         }
@@ -74,7 +79,7 @@ fn lock_contended(word: &AtomicU32) {
 }
 
 /// The pointer keeps it on one thread.
-pub(crate) struct Guard<'a, T>(&'a ShortLock<T>, PhantomData<*mut T>);
+pub struct Guard<'a, T>(&'a ShortLock<T>, PhantomData<*mut T>);
 
 impl<T> Deref for Guard<'_, T> {
     type Target = T;

@@ -10,9 +10,9 @@ use std::mem::MaybeUninit;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use sapwood_runtime::short_lock::ShortLock;
 
 use crate::pointer::required;
-use crate::slot_lock::SlotLock;
 use crate::status::{Error, Result, Status, guard};
 
 /// Names an object until `sapwood_close`. Never 0, and never issued twice.
@@ -29,7 +29,7 @@ pub(crate) trait Object: Any + Send + Sync {
 /// Aligned so that busy neighbours share no cache line.
 #[derive(Default)]
 #[repr(align(64))]
-struct Slot(SlotLock<Entry>);
+struct Slot(ShortLock<Entry>);
 
 #[derive(Default)]
 struct Entry {

@@ -12,7 +12,6 @@ mod net;
 mod pointer;
 mod runtime;
 mod serve;
-mod slot_lock;
 mod status;
 mod sync;
 mod task;
