@@ -7,7 +7,7 @@ use super::state::Mark;
 use super::{Kind, Task, current};
 use crate::runtime::stats::Counter;
 use crate::runtime::{Shared, Tether};
-use crate::scheduler::{Scheduler, Worker};
+use crate::scheduler::Worker;
 use crate::stack::{self, Stack, overflow};
 use crate::thread::ThreadId;
 use crate::thread::scope::Children;
@@ -28,7 +28,6 @@ pub(crate) struct Options {
     pub(crate) slot: AtomicPtr<()>,
     pub(crate) root: AtomicPtr<()>,
     pub(crate) deadline: Option<Deadline>,
-    pub(crate) cancelled: bool,
     pub(crate) scope: Option<Arc<Children>>,
 }
 
@@ -95,7 +94,7 @@ impl Unstarted {
             stack_size: stack_size as u32,
         };
         let task = shell.fill(Task::new(id, options, site, launch));
-        if options.cancelled {
+        if task.scope.as_deref().is_some_and(Children::is_cancelled) {
             task.state.set(Mark::Cancelled);
         }
         Ok(Unstarted(task))
@@ -143,7 +142,7 @@ fn start(task: &Arc<Task>) -> io::Result<()> {
                 start_thread(runtime, task).inspect_err(|_| runtime.task_ended(task, false))?
             }
             (_, Some(worker)) => worker.spawn(Runnable::spawned(task.clone())),
-            (_, None) => Scheduler::submit(&runtime.scheduler, Runnable::spawned(task.clone())),
+            (_, None) => runtime.scheduler.submit(Runnable::spawned(task.clone())),
         }
         Ok(())
     })

@@ -117,7 +117,6 @@ impl Builder {
     {
         let children = &scope.children;
         self.0.deadline = Some(crate::deadline::current());
-        self.0.cancelled = children.is_cancelled();
         self.0.scope = Some(children.clone());
         // SAFETY: `'scope` lasts until every listed child has ended, and the child is listed before
         // this call, which itself borrows the scope, returns.

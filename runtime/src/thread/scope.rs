@@ -40,7 +40,7 @@ impl Children {
         list.tasks.clone()
     }
 
-    pub(super) fn is_cancelled(&self) -> bool {
+    pub(crate) fn is_cancelled(&self) -> bool {
         self.0.lock().cancelled
     }
 
