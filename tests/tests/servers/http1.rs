@@ -227,11 +227,6 @@ scenario! {
         let rig = Rig::web(|web| web);
         let mut peer = rig.connect();
         peer.send_get("/gate");
-        rig.gate.until_arrivals(1);
-        let shutdown = rig.shutdown.clone();
-        shutdown.set_grace(SHORT);
-        shutdown.request();
-        assert_eq!(rig.join().unwrap(), 1);
-        assert_eq!(shutdown.drain(LONG), 0);
+        rig.cancel_one_gated_handler();
     }
 }

@@ -122,6 +122,16 @@ impl Rig {
         self.task.join().unwrap()
     }
 
+    /// Lets a drain run out on a handler at the gate, and checks that it is reported and then ends.
+    pub fn cancel_one_gated_handler(self) {
+        self.gate.until_arrivals(1);
+        let shutdown = self.shutdown.clone();
+        shutdown.set_grace(SHORT);
+        shutdown.request();
+        assert_eq!(self.join().unwrap(), 1);
+        assert_eq!(shutdown.drain(LONG), 0);
+    }
+
     /// Shuts down, and checks that nothing was left.
     pub fn finish(self) {
         self.shutdown.request();
