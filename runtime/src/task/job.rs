@@ -1,4 +1,4 @@
-//! A task's closure and then its result, kept inside the task so that a spawn allocates once.
+//! A task's closure and then its result, kept inside the task to save an allocation.
 //!
 //! The room has one owner at a time, and the state word says who:
 //!
