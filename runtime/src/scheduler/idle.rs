@@ -15,8 +15,11 @@ use std::time::Duration;
 const MAX_SPIN: Duration = Duration::from_micros(100);
 
 /// A worker that watches more descriptors than this is serving many peers, and none of them gains
-/// enough from a faster answer to be worth a spinning core.
+/// enough from a faster answer to be worth a spinning core. It spins only for `SHORT_SPIN`.
 const FEW_DESCRIPTORS: usize = 3;
+
+/// Less than the CPU time of a sleep and its wake, so a spin this short that finds work saves some.
+const SHORT_SPIN: Duration = Duration::from_micros(6);
 
 /// The most waits that are slept through after spins that came to nothing, as a power of two.
 const MAX_SPIN_FAILURES: u32 = 6;
@@ -66,7 +69,7 @@ impl Spin {
 pub(super) struct IdlePolicy {
     /// The worker has woken a task on another worker since it was last idle.
     for_reply: Spin,
-    /// The worker watches few descriptors, and its last wait was short enough for spinning to cover.
+    /// The worker watches descriptors, and its last wait was short.
     for_peer: Spin,
     futile_searches: Cell<u32>,
     /// When the worker stole the task that it has been running since.
@@ -148,10 +151,10 @@ impl Worker {
             let slept_at = since;
             was_called = self.sleep();
             since = self.fire_timers();
-            idle.for_peer.applies.set(
-                since.since(slept_at) < 2 * MAX_SPIN
-                    && (1..=FEW_DESCRIPTORS).contains(&self.driver().watched()),
-            );
+            let was_short = since.since(slept_at) < 2 * MAX_SPIN;
+            idle.for_peer
+                .applies
+                .set(was_short && self.driver().watches_any());
         };
         let would_spin = idle.for_reply.pays() && !self.driver().watches_any();
         self.carrier.would_spin.set(would_spin);
@@ -166,6 +169,11 @@ impl Worker {
     fn search(&self, since: Deadline, may_spin: bool) -> Option<Runnable> {
         let (scheduler, remote, idle) = (self.scheduler(), self.remote(), &self.idle);
         let spins = may_spin && idle.spin().pays();
+        let limit = if idle.for_reply.applies.get() || self.driver().watched() <= FEW_DESCRIPTORS {
+            MAX_SPIN
+        } else {
+            SHORT_SPIN
+        };
         let (mut now, mut steal_due) = (since, since);
         loop {
             self.take_injected();
@@ -181,7 +189,7 @@ impl Worker {
                 }
                 return found;
             }
-            if !spins || now.since(since) >= MAX_SPIN || remote.member.must_stop() {
+            if !spins || now.since(since) >= limit || remote.member.must_stop() {
                 return None;
             }
             if scheduler.workers.len() > scheduler.cores || self.driver().watches_any() {
