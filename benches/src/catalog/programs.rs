@@ -86,5 +86,8 @@ pub fn squeezed() -> Vec<Experiment> {
             experiments.push(experiment);
         }
     }
+    let row = Row::time("TCP echo, 1 connection, every core busy").target(Times(1.25));
+    let echo = Experiment::new("squeezed/busy-cores-echo", "echo").squeeze(Squeeze::BusyCores);
+    experiments.push(echo.among(CONTESTANTS).most_rounds(3).row(row));
     experiments
 }

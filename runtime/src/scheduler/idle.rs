@@ -4,6 +4,8 @@ use super::Worker;
 use crate::Deadline;
 use crate::reactor::PollGuard;
 use crate::support::fault;
+use crate::support::per_thread::PerThread;
+use crate::support::spin::{self, SHORT_SPIN, SpinHistory};
 use crate::task::Counter;
 use crate::task::green::Runnable;
 use crate::world;
@@ -18,11 +20,10 @@ const MAX_SPIN: Duration = Duration::from_micros(100);
 /// enough from a faster answer to be worth a spinning core. It spins only for `SHORT_SPIN`.
 const FEW_DESCRIPTORS: usize = 3;
 
-/// Less than the CPU time of a sleep and its wake, so a spin this short that finds work saves some.
-const SHORT_SPIN: Duration = Duration::from_micros(6);
-
-/// The most waits that are slept through after spins that came to nothing, as a power of two.
-const MAX_SPIN_FAILURES: u32 = 6;
+/// A spinning worker that gets its core back later than this has given it to a thread that computes.
+/// A sleeping one would have been woken sooner, so the worker does not spin for `CROWDED_PAUSE`.
+const LOST_CORE: Duration = Duration::from_millis(1);
+const CROWDED_PAUSE: Duration = Duration::from_millis(100);
 
 /// The least time between a spinning worker's attempts to steal, each of which takes cache lines
 /// from the other workers. A stolen task that runs for less than this was not worth stealing.
@@ -32,45 +33,40 @@ const STEAL_EVERY: Duration = Duration::from_micros(4);
 const FUTILE_SEARCHES: u32 = 3;
 const NAP: Duration = Duration::from_micros(128);
 
-/// One reason to spin. It is set aside for a growing number of waits while its spins come to
-/// nothing, as when the spinner has the core that its partner needs.
+/// One reason to spin.
 #[derive(Default)]
 struct Spin {
     applies: Cell<bool>,
-    failures: Cell<u32>,
-    skips: Cell<u32>,
+    history: SpinHistory,
 }
 
 impl Spin {
     fn pays(&self) -> bool {
-        self.applies.get() && self.skips.get() == 0
+        self.applies.get() && self.history.pays()
     }
 
     fn succeeded(&self) {
         if self.applies.get() {
-            self.failures.set(0);
+            self.history.succeeded();
         }
     }
 
     fn going_to_sleep(&self) {
-        if self.pays() {
-            self.failures
-                .update(|failures| MAX_SPIN_FAILURES.min(failures + 1));
-            self.skips.set((1 << (self.failures.get() - 1)) - 1);
-        } else if self.applies.get() {
-            self.skips.update(|skips| skips - 1);
+        if self.applies.take() {
+            self.history.going_to_sleep();
         }
-        self.applies.set(false);
     }
 }
 
 /// What a worker has learnt about whether spinning and stealing pay.
 #[derive(Default)]
 pub(super) struct IdlePolicy {
-    /// The worker has woken a task on another worker since it was last idle.
+    /// The worker has woken a task on another worker, or a pool's thread, since it was last idle.
     for_reply: Spin,
     /// The worker watches descriptors, and its last wait was short.
     for_peer: Spin,
+    /// No spin begins before this.
+    crowded_until: Cell<Option<Deadline>>,
     futile_searches: Cell<u32>,
     /// When the worker stole the task that it has been running since.
     stole_at: Cell<Option<Deadline>>,
@@ -103,6 +99,16 @@ impl IdlePolicy {
     fn naps(&self) -> bool {
         self.futile_searches.get() >= FUTILE_SEARCHES
     }
+}
+
+/// Tells the calling thread's worker, if it has one, that a pool's thread may soon wake a task.
+#[inline(never)]
+pub(crate) fn expect_reply() {
+    Worker::with_current(|worker| {
+        if let Some(worker) = worker {
+            worker.idle.woke_another();
+        }
+    });
 }
 
 impl Worker {
@@ -168,7 +174,8 @@ impl Worker {
     /// Looks for a task once or, if it `may_spin` and that is likely to pay, for up to `MAX_SPIN`.
     fn search(&self, since: Deadline, may_spin: bool) -> Option<Runnable> {
         let (scheduler, remote, idle) = (self.scheduler(), self.remote(), &self.idle);
-        let spins = may_spin && idle.spin().pays();
+        let is_crowded = idle.crowded_until.get().is_some_and(|until| since < until);
+        let spins = may_spin && idle.spin().pays() && !is_crowded;
         let limit = if idle.for_reply.applies.get() || self.driver().watched() <= FEW_DESCRIPTORS {
             MAX_SPIN
         } else {
@@ -196,10 +203,12 @@ impl Worker {
                 // What the worker waits for may have to come from a thread that needs this core.
                 std::thread::yield_now();
             } else {
-                // This leaves the core to its other hardware thread.
-                (0..8).for_each(|_| std::hint::spin_loop());
+                spin::pause();
             }
-            now = self.fire_timers();
+            let before = std::mem::replace(&mut now, self.fire_timers());
+            if now.since(before) > LOST_CORE {
+                idle.crowded_until.set(Some(now.plus(CROWDED_PAUSE)));
+            }
             self.poll(now);
         }
     }

@@ -37,6 +37,7 @@ mod worker;
 pub use config::Backend;
 pub(crate) use config::{Config, StallReport};
 pub(crate) use context::Context;
+pub(crate) use idle::expect_reply;
 pub(crate) use local::LocalWorker;
 pub(crate) use pooled_stack::PooledStack;
 pub(crate) use simulated::{SimulatedWorker, Stop};

@@ -13,4 +13,5 @@ pub(crate) mod process_local;
 pub(crate) mod segmented;
 pub(crate) mod short_lock;
 pub mod simulation;
+pub(crate) mod spin;
 pub(crate) mod thread_pool;

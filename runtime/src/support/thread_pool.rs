@@ -7,6 +7,7 @@ use super::defer::contain_panic;
 use super::dormant::{self, Dormant};
 use super::os_thread::start_thread;
 use super::process_local::ProcessLocal;
+use super::spin::{self, SHORT_SPIN, SpinHistory};
 use parking_lot::Mutex;
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -37,6 +38,12 @@ struct State {
     threads: usize,
     /// The last to go idle is the first to be woken, so a trickle of work lets the others retire.
     idle: Vec<Thread>,
+}
+
+impl State {
+    fn idle_index(&self, thread: &Thread) -> Option<usize> {
+        self.idle.iter().rposition(|idle| idle.id() == thread.id())
+    }
 }
 
 /// Where a job stands in its pool's queue.
@@ -127,7 +134,7 @@ impl ThreadPool {
 
     fn serve(&self, shared: &Mutex<State>) {
         SERVING.set(shared);
-        let me = thread::current();
+        let (me, spins) = (thread::current(), SpinHistory::default());
         let mut caller: Option<Waker> = None;
         loop {
             let mut state = shared.lock();
@@ -144,7 +151,7 @@ impl ThreadPool {
                 // The closure's own panic goes to its caller. This one is from dropping a result
                 // that nobody waits for.
                 Some((_, work)) => contain_panic(|| caller = work()),
-                None if self.wait_for_work(shared, &me) => {}
+                None if spin_for_work(shared, &me, &spins) || self.wait_for_work(shared, &me) => {}
                 None => return,
             }
         }
@@ -162,7 +169,7 @@ impl ThreadPool {
                 dormant::park_idle(self.idle_timeout.saturating_sub(since.elapsed()))
             };
             let mut state = shared.lock();
-            let Some(index) = state.idle.iter().position(|idle| idle.id() == me.id()) else {
+            let Some(index) = state.idle_index(me) else {
                 return true;
             };
             if is_dismissed || since.elapsed() >= self.idle_timeout {
@@ -172,4 +179,22 @@ impl ThreadPool {
             }
         }
     }
+}
+
+/// Waits a moment for a submitter to take this thread off the idle list. A task that makes one
+/// short call after another then pays for no kernel wake.
+fn spin_for_work(shared: &Mutex<State>, me: &Thread, history: &SpinHistory) -> bool {
+    let since = Instant::now();
+    while history.pays() && since.elapsed() < SHORT_SPIN {
+        spin::pause();
+        if shared
+            .try_lock()
+            .is_some_and(|state| state.idle_index(me).is_none())
+        {
+            history.succeeded();
+            return true;
+        }
+    }
+    history.going_to_sleep();
+    false
 }
