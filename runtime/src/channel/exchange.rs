@@ -176,7 +176,6 @@ enum Place {
     Queue(Ticket),
 }
 
-#[repr(align(64))]
 pub(super) struct Exchange<T> {
     state: ShortLock<State<T>>,
 }
