@@ -16,8 +16,9 @@ use crossbeam_utils::atomic::AtomicCell;
 use std::sync::{Arc, PoisonError};
 use std::task::Waker;
 
-/// Looks at the state word before a park, which take about a microsecond.
-const LINGER: u32 = 48;
+/// Looks at the state word before a park, which take a microsecond or two. That must outlast a
+/// channel's round trip between distant cores.
+const LINGER: u32 = 96;
 /// What a wake caught that way takes from the budget.
 const LINGER_COST: u16 = 16;
 
