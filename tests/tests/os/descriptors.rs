@@ -1,5 +1,6 @@
 //! An object costs the descriptors that std's does. Each test has a process of its own.
 
+use std::fs::DirEntry;
 use std::io::{self, Read};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -9,10 +10,14 @@ use sapwood::process::{Command, Stdio};
 use sapwood::thread;
 use sapwood_tests::{assert_passed, each_config, isolated, until_parked};
 
-use crate::times_out;
-
+/// Leaves out the one by which the monitor, at any moment, may be reading a worker's state.
 fn open_descriptors() -> usize {
-    std::fs::read_dir("/dev/fd").unwrap().count()
+    let is_brief = |entry: &DirEntry| match std::fs::read_link(entry.path()) {
+        Ok(target) => target.starts_with("/proc") && target.ends_with("stat"),
+        Err(error) => error.kind() == io::ErrorKind::NotFound,
+    };
+    let entries = std::fs::read_dir("/dev/fd").unwrap().map(Result::unwrap);
+    entries.filter(|entry| !is_brief(entry)).count()
 }
 
 fn limit_descriptors(limit: usize) {
@@ -34,8 +39,13 @@ fn use_up_descriptors() -> Vec<std::fs::File> {
 
 /// Opens the shared poller, which OS threads and spare workers would otherwise open at any time.
 fn start_the_poller() {
-    let (mut near, _far) = UnixStream::pair().unwrap();
-    let wait = move || times_out(|| near.read(&mut [0]));
+    let (mut near, far) = UnixStream::pair().unwrap();
+    let wait = move || {
+        let reader = thread::current();
+        let closer = std::thread::spawn(move || (until_parked(&reader), drop(far)));
+        assert_eq!(near.read(&mut [0]).unwrap(), 0);
+        closer.join().unwrap();
+    };
     std::thread::spawn(wait).join().unwrap();
 }
 
