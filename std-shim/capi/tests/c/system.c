@@ -235,9 +235,12 @@ static void children_end(void) {
     CHECK(kill(id, SIGTERM) == 0);
     UNTIL(kill(id, 0) != 0);
 
-    OK(sapwood_command_new(missing, &command));
-    IS(IO, sapwood_command_spawn(command, &child));
-    CHECK(sapwood_last_os_error() == ENOENT && last_error_has("no such program"));
+    /* Under qemu, posix_spawn reports success for a program that does not exist. */
+    if (!getenv("C_RUNNER")) {
+        OK(sapwood_command_new(missing, &command));
+        IS(IO, sapwood_command_spawn(command, &child));
+        CHECK(sapwood_last_os_error() == ENOENT && last_error_has("no such program"));
+    }
     IS(NULL_POINTER, sapwood_command_new(missing + 1, &command));
     IS(NULL_POINTER, sapwood_command_new(NULL, &command));
 }
