@@ -27,8 +27,8 @@ impl RefUnwindSafe for Scope<'_, '_> {}
 /// Calls `f` with a [`Scope`], then waits for every task spawned in it, whatever else happens.
 ///
 /// The tasks run on the caller's runtime, whoever spawns them, and inherit their spawner's enclosing
-/// deadline. Cancelling the caller cancels them too,
-/// unless the scope was opened inside a [`shield`](crate::cancel::shield).
+/// deadline. Cancelling the caller cancels them too, unless the scope was opened inside a
+/// [`shield`](crate::cancel::shield). The caller may see its cancellation a moment before they do.
 ///
 /// ```
 /// # use sapwood_runtime as sapwood;

@@ -80,6 +80,7 @@ pub(super) struct PeerSocket<'a> {
     input_ended: AtomicBool,
     resets: AtomicBool,
     stalled: AtomicBool,
+    cancelled: AtomicBool,
 }
 
 impl<'a> PeerSocket<'a> {
@@ -97,6 +98,7 @@ impl<'a> PeerSocket<'a> {
             input_ended: AtomicBool::new(false),
             resets: AtomicBool::new(false),
             stalled: AtomicBool::new(false),
+            cancelled: AtomicBool::new(false),
         }
     }
 
@@ -188,10 +190,21 @@ impl<'a> PeerSocket<'a> {
         self.stalled.load(Relaxed)
     }
 
+    /// Records that the connection is ending because its task was cancelled. Its streams may notice
+    /// the end before their own cancellation, and must not blame the client for it.
+    pub(super) fn mark_cancelled(&self) {
+        self.cancelled.store(true, Relaxed);
+    }
+
+    pub(super) fn is_cancelled(&self) -> bool {
+        self.cancelled.load(Relaxed)
+    }
+
     /// The error for a handler whose response can no longer be sent.
     pub(super) fn client_gone(&self) -> io::Error {
         match self.has_stalled() {
             true => Stalled.into(),
+            false if self.is_cancelled() => WaitError::Cancelled.into(),
             false => io::Error::new(io::ErrorKind::BrokenPipe, "the client has gone"),
         }
     }

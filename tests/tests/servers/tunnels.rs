@@ -3,8 +3,8 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::time::Duration;
 
-use sapwood::thread;
 use sapwood::web::{self, Responder, Response, StreamingRequest, Upgraded};
+use sapwood::{cancel, thread};
 use sapwood_tests::{scenario, simulated_scenario};
 use tungstenite::Message;
 use tungstenite::protocol::Role;
@@ -65,6 +65,38 @@ simulated_scenario! {
             assert_eq!(site.outcome(), Ok(()));
             site.finish(call);
         }
+    }
+
+    fn a_tunnel_holds_its_slot_carries_on_in_a_drain_and_is_cancelled_at_its_end() {
+        for protocol in PROTOCOLS {
+            let cap = sapwood::serve::Cap::refuse(1);
+            let site = tunnels(protocol, |web| web.cap(&cap), copy_back);
+            let mut call = site.tunnel(b"a");
+            call.expect(b"a");
+            assert_eq!(cap.available(), 0);
+            site.rig.shutdown.set_grace(SHORT);
+            site.rig.shutdown.request();
+            assert_eq!(site.outcome(), Err(ErrorKind::Other), "cancelled, and not interrupted");
+            assert_eq!(call.rest(), None);
+            assert_eq!(site.rig.join().unwrap(), 1);
+        }
+    }
+
+    fn streams_that_the_grace_period_ends_do_not_blame_the_client() {
+        let site = tunnels(Protocol::Http2, |web| web, |mut stream, _| {
+            stream.write_all(b"a")?;
+            // The shield makes the connection's end reach the handler before its own cancellation.
+            cancel::shield(|| match io::copy(&mut stream, &mut io::sink()) {
+                Err(error) if error.kind() == ErrorKind::Other => stream.write_all(b"b"),
+                read => read.map(drop),
+            })
+        });
+        let mut call = site.tunnel(b"");
+        call.expect(b"a");
+        site.rig.shutdown.set_grace(SHORT);
+        site.rig.shutdown.request();
+        assert_eq!(site.outcome(), Err(ErrorKind::Other), "the read and the write are cancelled");
+        assert_eq!(site.rig.join().unwrap(), 1);
     }
 }
 
@@ -127,21 +159,6 @@ scenario! {
             assert_eq!(call.rest().unwrap().len(), BIG - 1);
             assert_eq!(site.outcome(), Ok(()));
             site.finish(call);
-        }
-    }
-
-    fn a_tunnel_holds_its_slot_carries_on_in_a_drain_and_is_cancelled_at_its_end() {
-        for protocol in PROTOCOLS {
-            let cap = sapwood::serve::Cap::refuse(1);
-            let site = tunnels(protocol, |web| web.cap(&cap), copy_back);
-            let mut call = site.tunnel(b"a");
-            call.expect(b"a");
-            assert_eq!(cap.available(), 0);
-            site.rig.shutdown.set_grace(SHORT);
-            site.rig.shutdown.request();
-            assert_eq!(site.outcome(), Err(ErrorKind::Other), "cancelled, and not interrupted");
-            assert_eq!(call.rest(), None);
-            assert_eq!(site.rig.join().unwrap(), 1);
         }
     }
 

@@ -153,7 +153,10 @@ impl Connection<'_, '_, '_> {
                 }
             }
         });
-        let ending = block_on_within(Deadline::NEVER, driven).unwrap_or(Ending::Idle);
+        let ending = block_on_within(Deadline::NEVER, driven).unwrap_or_else(|_| {
+            socket.mark_cancelled();
+            Ending::Idle
+        });
         // This fails whatever the streams are waiting for.
         out_of_line(|| drop(self));
         ending

@@ -201,7 +201,7 @@ impl Drop for TaskGuard<'_> {
 
 /// One stream's wait for something that its peer must send.
 pub(super) struct PeerWait<'a> {
-    shared: &'a Shared<'a>,
+    pub(super) shared: &'a Shared<'a>,
     key: (StreamId, Interest),
     /// The round during or after which the wait began.
     began_in: Option<u64>,

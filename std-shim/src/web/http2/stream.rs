@@ -14,7 +14,6 @@ use parking_lot::Mutex;
 
 use super::output::{MAX_RESERVATION, Output};
 use super::shared::{Admission, Counted, PeerWait, Shared};
-use crate::Deadline;
 use crate::future::block_on_within;
 use crate::reactor::Interest;
 use crate::thread::{self, Scope};
@@ -22,6 +21,7 @@ use crate::web::exchange::{self, Chunk, Wire, body_cut_short, body_discarded};
 use crate::web::service::{out_of_line, peer_addr, set_peer_addr};
 use crate::web::socket::IN_TRANSIT;
 use crate::web::{Response, message};
+use crate::{Deadline, WaitError};
 
 /// Starts the stream's task, or refuses the stream if too many handlers are running.
 pub(super) fn start<'scope, 'env>(
@@ -226,6 +226,7 @@ impl Input<'_> {
                 let cause = format!("the request's body is malformed: {error}");
                 Err(io::Error::new(io::ErrorKind::InvalidData, cause))
             }
+            _ if self.wait.shared.socket.is_cancelled() => Err(WaitError::Cancelled.into()),
             Some(Err(_)) | None => Err(body_cut_short()),
         })
     }
