@@ -17,7 +17,9 @@ pub use isolation::{assert_passed, isolated, isolated_with};
 pub use memory::{Heap, address_space_kib, leak, mapped_stack_kib};
 
 use sapwood::net::{TcpListener, TcpStream};
+use sapwood::os::unix::net::UnixStream;
 use sapwood::thread::{self, Thread};
+use std::io::Read;
 use std::panic::resume_unwind;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
@@ -135,6 +137,18 @@ pub fn tcp_pair() -> (TcpStream, TcpStream) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let near = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
     (near, listener.accept().unwrap().0)
+}
+
+/// Opens the shared poller, which OS threads and spare workers would otherwise open at any time.
+pub fn start_the_poller() {
+    let (mut near, far) = UnixStream::pair().unwrap();
+    let wait = move || {
+        let reader = thread::current();
+        let closer = std::thread::spawn(move || (until_parked(&reader), drop(far)));
+        assert_eq!(near.read(&mut [0]).unwrap(), 0);
+        closer.join().unwrap();
+    };
+    std::thread::spawn(wait).join().unwrap();
 }
 
 #[cfg(doctest)]

@@ -1,14 +1,14 @@
 //! An object costs the descriptors that std's does. Each test has a process of its own.
 
 use std::fs::DirEntry;
-use std::io::{self, Read};
+use std::io;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sapwood::net::{TcpListener, UdpSocket};
-use sapwood::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
+use sapwood::os::unix::net::{UnixDatagram, UnixListener};
 use sapwood::process::{Command, Stdio};
 use sapwood::thread;
-use sapwood_tests::{assert_passed, each_config, isolated, until_parked};
+use sapwood_tests::{assert_passed, each_config, isolated, start_the_poller, until_parked};
 
 /// Leaves out the one by which the monitor, at any moment, may be reading a worker's state.
 fn open_descriptors() -> usize {
@@ -35,18 +35,6 @@ fn limit_descriptors(limit: usize) {
 /// Opens `/dev/null` until no descriptor is left.
 fn use_up_descriptors() -> Vec<std::fs::File> {
     std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()).collect()
-}
-
-/// Opens the shared poller, which OS threads and spare workers would otherwise open at any time.
-fn start_the_poller() {
-    let (mut near, far) = UnixStream::pair().unwrap();
-    let wait = move || {
-        let reader = thread::current();
-        let closer = std::thread::spawn(move || (until_parked(&reader), drop(far)));
-        assert_eq!(near.read(&mut [0]).unwrap(), 0);
-        closer.join().unwrap();
-    };
-    std::thread::spawn(wait).join().unwrap();
 }
 
 each_config! {

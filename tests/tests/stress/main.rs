@@ -7,7 +7,7 @@
 mod round;
 
 use sapwood_runtime::internal::fault::{self, Site};
-use sapwood_tests::{Config, Heap, mapped_stack_kib};
+use sapwood_tests::{Config, Heap, mapped_stack_kib, start_the_poller};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
@@ -88,11 +88,7 @@ fn nothing_is_lost_and_nothing_hangs() {
     let only = std::env::var("STRESS_CONFIG").unwrap_or_default();
     let first = setting("STRESS_SEED", 0);
     // The shared reactor keeps its descriptors, so start it before counting.
-    let (silent, _peer) = sapwood_tests::tcp_pair();
-    silent
-        .set_read_timeout(Some(Duration::from_millis(50)))
-        .unwrap();
-    silent.peek(&mut [0]).unwrap_err();
+    start_the_poller();
     let holdings = Holdings::now();
 
     let mut seed = first;
