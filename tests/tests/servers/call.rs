@@ -117,8 +117,7 @@ impl Site {
         let mut bytes = Vec::new();
         if self.is_http2 {
             let mut peer = Frames::open_wide(call.io.get_mut());
-            peer.next(SETTINGS);
-            peer.send(SETTINGS, ACK, 0, &[]);
+            peer.finish_handshake();
             let start: &[_] = match method {
                 "CONNECT" => &[(":authority", target)],
                 _ => &[(":scheme", "http"), (":path", target), (":authority", "a")],
@@ -278,7 +277,9 @@ impl Call {
     }
 
     fn frame(&mut self) -> Option<Frame> {
+        let is_error = |frame: &Frame| frame.kind == GOAWAY && frame.payload[4..8] != [0; 4];
         std::iter::from_fn(|| Frame::read(&mut self.io))
+            .inspect(|frame| assert!(!is_error(frame), "a connection error: {frame:?}"))
             .find(|frame| frame.stream == 1 && frame.kind != WINDOW_UPDATE)
     }
 

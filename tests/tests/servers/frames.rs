@@ -63,6 +63,14 @@ impl<S: Read + Write> Frames<S> {
         frames
     }
 
+    /// Waits for the server's settings and for its connection window, which comes later. Until both
+    /// have come, a client may send only 65,535 bytes of data.
+    pub fn finish_handshake(&mut self) {
+        self.next(SETTINGS);
+        assert_eq!(self.next(WINDOW_UPDATE).stream, 0);
+        self.send(SETTINGS, ACK, 0, &[]);
+    }
+
     pub fn send(&mut self, kind: u8, flags: u8, stream: u32, payload: &[u8]) {
         self.0
             .write_all(&encode(kind, flags, stream, payload))

@@ -90,8 +90,7 @@ scenario! {
     fn an_http2_body_gets_window_only_once_it_is_read_or_dropped_and_spares_its_siblings() {
         let site = Site::new(Protocol::Http2, |web| web, route);
         let mut peer = Frames::open(site.connect(), &[]);
-        peer.next(WINDOW_UPDATE);
-        peer.send(SETTINGS, ACK, 0, &[]);
+        peer.finish_handshake();
         peer.send_head(1, "POST", "/hold", 0);
         upload(&mut peer, 1, 1 << 20);
         // Together these are more than the connection's window.
