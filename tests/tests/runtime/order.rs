@@ -112,17 +112,38 @@ fn a_woken_task_goes_ahead_of_those_that_have_used_their_slice() {
     });
 }
 
+/// Starts a task that answers calls, and returns a function that makes one.
+fn start_helper() -> impl Fn() {
+    let ((ping, pings), (pong, pongs)) = (channel::bounded(1), channel::bounded(1));
+    thread::spawn(move || pings.iter().try_for_each(|()| pong.send(())));
+    move || {
+        ping.send(()).unwrap();
+        pongs.recv().unwrap();
+    }
+}
+
+#[test]
+fn tasks_that_talk_get_a_slice_for_each_that_a_loop_uses() {
+    on_one_worker(|| {
+        let stop = Flag::default();
+        let (turns, call) = (start_loops(&stop), start_helper());
+        let before = turns.load(SeqCst);
+        // Together these take far less than a slice.
+        (0..200).for_each(|_| call());
+        let taken = turns.load(SeqCst) - before;
+        stop.raise();
+        assert!(taken < 40, "the loops had {taken} turns during 200 calls");
+    });
+}
+
 #[test]
 fn tasks_that_have_used_their_slice_still_get_turns() {
     on_one_worker(|| {
         let stop = Flag::default();
-        let turns = start_loops(&stop);
-        let ((ping, pings), (pong, pongs)) = (channel::bounded(1), channel::bounded(1));
-        thread::spawn(move || pings.iter().try_for_each(|()| pong.send(())));
+        let (turns, call) = (start_loops(&stop), start_helper());
         let before = turns.load(SeqCst);
         while turns.load(SeqCst) < before + 20 {
-            ping.send(()).unwrap();
-            pongs.recv().unwrap();
+            call();
         }
         stop.raise();
     });
