@@ -88,8 +88,15 @@ pub(crate) unsafe fn fake_frames(live: Range<usize>) -> Vec<Range<usize>> {
 
 /// Lets `range` be accessed. It looks first, since writing a clean stack's shadow would take memory.
 pub(crate) fn unpoison(range: Range<usize>) {
-    let first = __asan_region_is_poisoned(range.start, range.len());
-    if first != 0 {
+    // In a region that has any poison the sanitizer looks at every byte, from the lowest up. A
+    // stack's poison is near its top, so asking about all of it at once would take milliseconds.
+    const PIECE: usize = 4 << 10;
+    if !is_present() {
+        return;
+    }
+    let first_in_piece = |start| __asan_region_is_poisoned(start, PIECE.min(range.end - start));
+    let mut firsts = range.clone().step_by(PIECE).map(first_in_piece);
+    if let Some(first) = firsts.find(|&first| first != 0) {
         __asan_unpoison_memory_region(first, range.end - first);
     }
 }
