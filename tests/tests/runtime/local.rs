@@ -65,9 +65,17 @@ fn tasks_last_from_one_run_to_the_next_and_end_with_the_runtime() {
         task.thread().unpark();
         assert_eq!(runtime.run(|| task.join().unwrap()), 7);
         assert_eq!(ended.get(), None);
+        assert!(runtime.shutdown(LONG).is_clean());
+        assert_eq!(ended.get(), Some(Err(WaitError::Cancelled)));
+    });
+}
+
+#[test]
+fn a_task_that_outlasts_the_shutdown_is_reported() {
+    watch(|| {
+        let runtime = local();
         let stubborn = runtime.run(|| thread::spawn_local(thread::park));
         let (handle, report) = (runtime.handle().clone(), runtime.shutdown(SHORT));
-        assert_eq!(ended.get(), Some(Err(WaitError::Cancelled)));
         assert_eq!(report.unfinished()[0].id(), stubborn.thread().id());
         assert!(thread::Builder::new().spawn_on(&handle, || ()).is_err());
     });

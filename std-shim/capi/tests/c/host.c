@@ -19,7 +19,9 @@
 static const char *path;
 static void *library;
 static char *page;
-static volatile sig_atomic_t handled, heap_is_locked;
+static volatile sig_atomic_t handled;
+/* Only the thread that holds the lock would deadlock. Any other may allocate meanwhile. */
+static __thread volatile sig_atomic_t heap_is_locked;
 
 #ifdef __GLIBC__
 /* Where the real allocator would wait for its own lock for ever, this one exits. */
