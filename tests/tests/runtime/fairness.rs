@@ -172,7 +172,8 @@ scenario! {
 #[test]
 fn a_busy_worker_takes_a_task_from_outside_at_its_next_switch() {
     sapwood_tests::watch(|| {
-        Config::OneWorker.run(|| {
+        let builder = Config::OneWorker.builder().backend(Backend::Green);
+        builder.build().unwrap().run(|| {
             let runtime = Handle::current();
             // std's join holds the worker until the task is queued.
             let task = std::thread::spawn(move || runtime.spawn(|| ()))

@@ -172,13 +172,15 @@ static sapwood_status call(sapwood_handle object, sapwood_timeout timeout) {
     return current->call ? current->call(object, timeout) : sapwood_select_any(&only, 1, timeout, &chosen);
 }
 
-static void *wait_for_ever(void *unused) {
-    (void)unused;
+static void *wait_for_ever(void *started) {
+    ADD(*(int *)started, 1);
     return (void *)(uintptr_t)call(subject.object, FOREVER);
 }
 
 static sapwood_handle start_waiting(void) {
-    sapwood_handle task = spawn(wait_for_ever, NULL);
+    int started = 0;
+    sapwood_handle task = spawn(wait_for_ever, &started);
+    UNTIL(LOAD(started));
     IS(TIMED_OUT, sapwood_join(task, MS, NULL));
     return task;
 }
