@@ -10,12 +10,16 @@ pub use crate::support::segmented::SegmentedTable;
 pub use crate::support::short_lock::ShortLock;
 pub use crate::sync::raw_rwlock::RawRwLock;
 
+use crate::scheduler::{Context, hosted};
 use crate::support::call_site::CallSite;
+use crate::support::per_thread::PerThread;
 use crate::sync::{Condvar, NotLocked, RawMutex};
+use crate::task::Carrier;
 use crate::task::current::with_task;
 use crate::thread::{Builder, JoinHandle, ScopedJoinHandle};
 use crate::wait::Wait;
-use crate::{Deadline, WaitError};
+use crate::{Deadline, WaitError, sys};
+use std::sync::Arc;
 
 /// Has reports say that the task was spawned by the call in progress that returns to `address`.
 #[inline]
@@ -79,9 +83,24 @@ pub fn keep_loaded() {
     crate::sys::keep_loaded();
 }
 
-/// Keeps every other task off the calling thread from now on. The caller's waits block the thread.
-pub fn keep_thread() {
-    with_task(|task| std::mem::forget(task.vm.hold_thread()));
+/// Ends the process with `code`.
+///
+/// That destroys the calling thread's thread-locals. If other tasks share those, none may run on it
+/// again. If one may have lent them to another thread, a new thread makes the call.
+pub fn exit(code: i32) -> ! {
+    let shares = |own: &Arc<Context>| own.scheduler().config().glibc.is_none();
+    let is_shared = Context::with_current(|own| own.is_some_and(shares));
+    if is_shared {
+        with_task(|task| std::mem::forget(task.vm.hold_thread()));
+    }
+    if (is_shared && Carrier::has_lenders()) || hosted::has_loans() {
+        let leave = || std::thread::Builder::new().spawn(move || std::process::exit(code));
+        match sys::unintercepted(leave) {
+            Ok(thread) => drop(thread.join()),
+            Err(_) => sys::exit_without_destructors(code),
+        }
+    }
+    std::process::exit(code)
 }
 
 /// Gives back the part of a green task's stack that earlier, deeper calls have made resident. For a

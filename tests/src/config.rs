@@ -7,11 +7,13 @@ use sapwood::{Backend, Runtime, RuntimeBuilder};
 /// A way to set a runtime up. Only `Threads` names a backend, so `SAPWOOD_GREEN=0` moves the rest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Config {
-    /// Pinned tasks on one worker, where a wait that holds its thread hangs.
+    /// The default mode on one worker, where a wait that holds its thread hangs.
     OneWorker,
-    /// Pinned tasks on four workers.
+    /// The default mode on four workers.
     SeveralWorkers,
-    /// Migrating tasks on four workers.
+    /// Tasks that share thread-locals, pinned on four workers.
+    Shared,
+    /// Tasks that share thread-locals, migrating among four workers.
     Migrating,
     /// One OS thread a task.
     Threads,
@@ -26,6 +28,8 @@ impl Config {
         match self {
             Config::OneWorker | Config::Simulated(_) => builder.workers(1),
             Config::SeveralWorkers => builder.workers(4),
+            // SAFETY: a test that needs a thread-local to itself asks whether it has that.
+            Config::Shared => unsafe { builder.workers(4).share_thread_locals() },
             // SAFETY: no test keeps a thread-local, or anything borrowed from one, across a wait.
             Config::Migrating => unsafe { builder.workers(4).migrate_started_tasks() },
             Config::Threads => builder.backend(Backend::Threads),

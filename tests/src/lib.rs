@@ -27,7 +27,7 @@ use std::time::{Duration, Instant};
 /// How long a test may run before it counts as hung.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Makes each function a module of four tests, which run its body as a task in each [`Config`].
+/// Makes each function a module of five tests, which run its body as a task in each [`Config`].
 ///
 /// A function may name one parameter, as in `fn name(config)`, to learn its configuration.
 #[macro_export]
@@ -43,7 +43,7 @@ macro_rules! scenario {
     };
 }
 
-/// [`scenario!`], and a fifth test that runs each body in a simulation under many seeds.
+/// [`scenario!`], and a sixth test that runs each body in a simulation under many seeds.
 #[macro_export]
 macro_rules! simulated_scenario {
     ($($(#[$meta:meta])* fn $name:ident($($config:ident)?) $body:block)*) => {
@@ -83,6 +83,7 @@ macro_rules! each_config {
         mod $name {
             $crate::each_config!(@test $attributes $name one_worker OneWorker);
             $crate::each_config!(@test $attributes $name several_workers SeveralWorkers);
+            $crate::each_config!(@test $attributes $name shared Shared);
             $crate::each_config!(@test $attributes $name migrating Migrating);
             $crate::each_config!(@test $attributes $name threads Threads);
         }

@@ -11,10 +11,9 @@ use crate::support::per_thread;
 use crate::support::prim::Mutex;
 use crate::support::simulation;
 use crate::support::thread_pool::{QueueEntry, Work};
+use crate::task::BLOCKING_JOB;
 use crate::wait::{self, Wait};
 use crate::{Deadline, WaitError};
-
-const WHAT: &str = "blocking job";
 
 struct Slot<T> {
     outcome: Option<thread::Result<T>>,
@@ -75,7 +74,7 @@ impl<T: Send + 'static> BlockingJob<T> {
 impl<T> BlockingJob<T> {
     /// Parks until the closure has ended and returns its result, or carries on its panic.
     pub fn join(self) -> T {
-        self.finished(Wait::plain(&WHAT, Deadline::NEVER))
+        self.finished(Wait::plain(&BLOCKING_JOB, Deadline::NEVER))
             .expect("a plain wait without a deadline cannot fail");
         let outcome = self.slot.lock().outcome.take();
         outcome
@@ -86,7 +85,7 @@ impl<T> BlockingJob<T> {
     /// Parks until [`join`](Self::join) would return at once, giving up at `limit`, at the
     /// enclosing deadline or on cancellation. The job goes on either way.
     pub fn wait_within(&mut self, limit: impl Into<Deadline>) -> Result<(), WaitError> {
-        let wait = Wait::fallible(&WHAT, limit.into());
+        let wait = Wait::fallible(&BLOCKING_JOB, limit.into());
         wait.begin()?;
         self.finished(wait)
     }

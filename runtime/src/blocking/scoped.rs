@@ -1,10 +1,13 @@
 //! A blocking call that borrows from its caller.
 #![allow(unsafe_code)]
 
+use crate::scheduler::hosted;
+use crate::task::Carrier;
+
 /// Like [`blocking`](super::blocking), for a closure that borrows from the caller.
 ///
-/// It returns only when `work` has ended, whatever the caller's deadline or cancellation. This is
-/// how a pinned task makes a slow call without holding up the other tasks of its worker.
+/// It returns only when `work` has ended, whatever the caller's deadline or cancellation. With it
+/// a pinned task makes a slow call without holding up the other tasks of its worker.
 ///
 /// ```
 /// # use sapwood_runtime as sapwood;
@@ -27,11 +30,15 @@
 pub fn blocking_scoped<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     let (mut work, mut result) = (Some(work), None);
     let mut call = || result = work.take().map(|work| work());
-    let _loan = crate::task::Carrier::lend();
+    let (loan, _lender) = (hosted::lend(), Carrier::count_lender());
     let call = Borrowed::new(&mut call);
     // SAFETY: `blocking` returns or unwinds only once the job has run or has been dropped unstarted,
     // and `call` is not used meanwhile. The job holds a raw pointer, which may dangle afterwards.
-    super::blocking(move || unsafe { call.run() });
+    let job = move || unsafe { call.run() };
+    super::blocking(move || {
+        let _loan = loan;
+        job();
+    });
     result.expect("the job has run")
 }
 

@@ -94,11 +94,13 @@ impl<T> Sender<T> {
             .map_err(|SendError(value)| SendWithinError::Disconnected(value))
     }
 
-    /// It cannot wait, so it spends no budget. Only a simulation switches tasks here, as other
-    /// workers would otherwise get in between two sends.
+    /// It cannot wait, so it yields only a task that does nothing else. A simulation always switches
+    /// tasks here, as other workers would otherwise get in between two sends.
     fn send_unbounded(&self, value: T) -> Result<(), SendError<T>> {
         if crate::support::simulation::is_active() {
             wait::spend_budget();
+        } else {
+            wait::count_poll();
         }
         crate::task::pause_if_stopping();
         self.0.exchange.try_send(value).map_err(

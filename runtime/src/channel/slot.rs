@@ -4,6 +4,7 @@
 //! the task's state, where the wait queue would add two more. A receiver comes here only while
 //! none is queued, and is served first.
 
+use crate::wait_queue::abandoned;
 use std::mem;
 use std::task::Waker;
 
@@ -20,7 +21,7 @@ impl<T> ReceiverSlot<T> {
     }
 
     pub(super) fn is_waiting(&self) -> bool {
-        matches!(self, ReceiverSlot::Waiting(_))
+        matches!(self, ReceiverSlot::Waiting(waker) if !(abandoned::any() && abandoned::contains(waker)))
     }
 
     /// Ends the wait of the receiver that is waiting here, and returns its waker.

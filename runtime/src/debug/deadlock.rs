@@ -93,10 +93,11 @@ fn find_deadlock() -> Option<Stuck> {
     }
     let waiting = threads
         .iter()
-        .filter_map(|thread| thread.task.get()?.upgrade());
+        .filter_map(|thread| thread.task.get().cloned());
     let waiting = waiting.filter_map(|task| task.downcast::<Task>().ok());
-    let is_plain = |task: &Arc<Task>| task.scheduler().is_none() && task.waits_for_ever();
-    stuck.tasks.extend(waiting.filter(is_plain));
+    stuck
+        .tasks
+        .extend(waiting.filter(|task| task.waits_for_ever()));
     Some(stuck)
 }
 

@@ -8,7 +8,7 @@ use crate::Deadline;
 use crate::support::dormant::Dormant;
 use crate::support::fault::{self, Site};
 use crate::support::os_thread::start_thread;
-use crate::support::per_thread::{PerThread, Slot};
+use crate::support::per_thread::{PerThread, Word};
 use crate::support::process_local::{ForkCount, ProcessLocal};
 use crate::sys::{self, Events, Poller};
 use crate::timer::Timers;
@@ -19,7 +19,6 @@ use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::sync::atomic::{AtomicUsize, Ordering::*};
 use std::sync::{Arc, Weak};
 use std::task::Waker;
-use std::thread::LocalKey;
 use std::time::Duration;
 
 static OPEN_POLLERS: AtomicUsize = AtomicUsize::new(0);
@@ -83,11 +82,7 @@ pub(crate) struct Driver {
 
 /// A worker's driver is its thread's.
 impl PerThread for Driver {
-    #[inline]
-    fn slot() -> &'static LocalKey<Slot<Self>> {
-        thread_local!(static SLOT: Slot<Driver> = const { Slot::empty() });
-        &SLOT
-    }
+    const WORD: Word = Word::Driver;
 }
 
 /// The right to poll a driver.
@@ -130,6 +125,14 @@ impl Driver {
         }
     }
 
+    /// A driver without a poller, whose descriptors this one watches.
+    pub(crate) fn borrower(self: &Arc<Self>) -> Driver {
+        Driver {
+            lender: Some(self.clone()),
+            ..Driver::without_poller()
+        }
+    }
+
     /// The drivers of one runtime's workers. The first always has a poller.
     pub(crate) fn for_workers(count: usize) -> io::Result<Vec<(Arc<Driver>, Option<OpenPoller>)>> {
         let mut drivers = Vec::with_capacity(count);
@@ -139,10 +142,7 @@ impl Driver {
         }
         let with_pollers = drivers.len();
         for index in with_pollers..count {
-            let driver = Driver {
-                lender: Some(drivers[index % with_pollers].0.clone()),
-                ..Driver::without_poller()
-            };
+            let driver = drivers[index % with_pollers].0.borrower();
             drivers.push((Arc::new(driver), None));
         }
         Ok(drivers)

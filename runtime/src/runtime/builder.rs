@@ -1,5 +1,5 @@
 //! A runtime's settings.
-// For the declaration of `migrate_started_tasks`; there is no unsafe block here.
+// For the declarations of two settings; there is no unsafe block here.
 #![allow(unsafe_code)]
 
 use super::env::{Env, invalid};
@@ -8,10 +8,11 @@ use super::{Handle, LocalRuntime, Runtime};
 use crate::scheduler::{
     Backend, Config, Context, LocalWorker, Scheduler, SimulatedWorker, StallReport,
 };
-use crate::support::host;
+use crate::support::fault::{self, Site};
+use crate::support::os_thread::explain_failed_start;
 use crate::support::simulation::{self, Settings};
 use crate::task::registry::Registry;
-use crate::task::{Common, TaskInfo, overflow};
+use crate::task::{Common, TaskInfo, current, overflow};
 use crate::world::Hooks;
 use crate::{debug, stack, sys};
 use std::ops::RangeInclusive;
@@ -20,8 +21,17 @@ use std::{fmt, io};
 
 const WORKERS: RangeInclusive<usize> = 1..=4096;
 const SPARES: RangeInclusive<usize> = 0..=4096;
-const DEFAULT_SPARES: usize = 256;
+/// What std gives a thread.
+const DEFAULT_STACK: usize = 2 << 20;
 const GUARDS: RangeInclusive<usize> = 4 << 10..=64 << 20;
+
+/// Whose thread-locals a green task uses.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum ThreadLocals {
+    Own,
+    Shared,
+    SharedAndMigrating,
+}
 
 /// Sets up a [`Runtime`]. What is not set here comes from the environment.
 #[derive(Default)]
@@ -31,20 +41,24 @@ pub struct RuntimeBuilder {
     workers: Option<usize>,
     max_spares: Option<usize>,
     stack_size: Option<usize>,
+    default_stack_size: Option<usize>,
     guard_size: Option<usize>,
     env_prefix: Option<String>,
-    migrates: bool,
+    thread_locals: Option<ThreadLocals>,
     /// The default runtime serves code that has made no promise about migration.
     pub(super) is_default: bool,
     no_overflow_report: bool,
     reports_deadlock: Option<bool>,
     time_slice: Option<Duration>,
     hooks: Option<Box<dyn Hooks>>,
-    on_stall: Option<StallReport>,
+    stall_report: Option<StallReport>,
 }
 
 impl RuntimeBuilder {
-    /// Green tasks or OS threads. Otherwise `SAPWOOD_GREEN` decides; the default is green.
+    /// Green tasks or OS threads. Otherwise `SAPWOOD_GREEN` decides.
+    ///
+    /// The default is green, or threads where green tasks [cannot](Handle::fallback_reason) have their
+    /// own thread-locals. Asking for green there gives tasks that share their worker's, and are pinned.
     pub fn backend(self, backend: Backend) -> Self {
         Self {
             backend: Some(backend),
@@ -61,10 +75,10 @@ impl RuntimeBuilder {
         }
     }
 
-    /// The most spare workers, from 0 to 4,096. Otherwise `SAPWOOD_GREEN_SPARES`; the default is 256.
+    /// The most spare workers, from 0 to 4,096. Otherwise `SAPWOOD_GREEN_SPARES`; the default is 4,096.
     ///
-    /// A spare is a thread that stands in for a worker whose task is blocked in the kernel. It runs
-    /// the tasks that can move: those that migrate, and those that have not started.
+    /// A spare is a thread that stands in for a worker whose task is blocked in the kernel, or for
+    /// workers that all compute for long. It runs any task but one that is pinned elsewhere.
     ///
     /// A runtime that was asked for one worker runs one task at a time, so its default is 0. If it
     /// was [`workers`](RuntimeBuilder::workers) that asked, the variable is not read.
@@ -75,11 +89,19 @@ impl RuntimeBuilder {
         }
     }
 
-    /// A task's stack in bytes, from 16 KiB to 1 GiB. Otherwise `SAPWOOD_GREEN_STACK_KB`; the
-    /// default is 256 KiB. Only the pages that a task touches take memory.
+    /// A task's stack in bytes, from 16 KiB to 1 GiB. Otherwise `SAPWOOD_GREEN_STACK_KB`, or else
+    /// `RUST_MIN_STACK`; the default is 2 MiB. Only the pages that a task touches take memory.
     pub fn stack_size(self, bytes: usize) -> Self {
         Self {
             stack_size: Some(bytes),
+            ..self
+        }
+    }
+
+    /// Like [`stack_size`](RuntimeBuilder::stack_size), but the variables override it.
+    pub fn default_stack_size(self, bytes: usize) -> Self {
+        Self {
+            default_stack_size: Some(bytes),
             ..self
         }
     }
@@ -101,8 +123,35 @@ impl RuntimeBuilder {
         }
     }
 
-    /// Lets every task resume on any worker, which balances load and keeps chatty tasks together.
-    /// `SAPWOOD_GREEN_MIGRATE=0` overrides it.
+    /// Gives each task its own thread-locals, and lets it resume on any worker. That is the default
+    /// unless the runtime has [hooks](RuntimeBuilder::hooks).
+    ///
+    /// Of this, [`share_thread_locals`](RuntimeBuilder::share_thread_locals) and
+    /// [`migrate_started_tasks`](RuntimeBuilder::migrate_started_tasks), the last call counts.
+    pub fn own_thread_locals(self) -> Self {
+        Self {
+            thread_locals: Some(ThreadLocals::Own),
+            ..self
+        }
+    }
+
+    /// The small mode: tasks share their worker's thread-locals, and stay on the worker that starts
+    /// them. They take less memory, start and switch faster, and are green on every platform.
+    ///
+    /// # Safety
+    ///
+    /// Any Sapwood call that can wait or yield may run other tasks on the same thread. No code that
+    /// ever runs on this runtime, libraries included, may rely across such a call on having a
+    /// thread-local to itself, as one does that keeps a pointer to the stack there.
+    pub unsafe fn share_thread_locals(self) -> Self {
+        Self {
+            thread_locals: Some(ThreadLocals::Shared),
+            ..self
+        }
+    }
+
+    /// The [small mode](RuntimeBuilder::share_thread_locals), in which every task may still resume on
+    /// any worker. `SAPWOOD_GREEN_MIGRATE=0` pins them.
     ///
     /// # Safety
     ///
@@ -113,7 +162,7 @@ impl RuntimeBuilder {
     /// of such a call, since the compiler may reuse the address.
     pub unsafe fn migrate_started_tasks(self) -> Self {
         Self {
-            migrates: true,
+            thread_locals: Some(ThreadLocals::SharedAndMigrating),
             ..self
         }
     }
@@ -150,6 +199,9 @@ impl RuntimeBuilder {
     }
 
     /// Calls `hooks` as each task starts, suspends, resumes and exits.
+    ///
+    /// Hooks exist to swap a thread's state, so tasks then share their worker's thread-locals and are
+    /// pinned, unless you ask for [`own_thread_locals`](RuntimeBuilder::own_thread_locals).
     pub fn hooks(self, hooks: impl Hooks) -> Self {
         Self {
             hooks: Some(Box::new(hooks)),
@@ -159,13 +211,29 @@ impl RuntimeBuilder {
 
     /// Calls `report`, once a stall, with a task that has kept its worker for `after`. It runs on
     /// the monitor thread and must not wait. The thread backend has no workers to stall.
+    ///
+    /// This replaces the line of [`report_stalls`](RuntimeBuilder::report_stalls).
     pub fn on_stall(
         self,
         after: Duration,
         report: impl Fn(&TaskInfo) + Send + Sync + 'static,
     ) -> Self {
         Self {
-            on_stall: Some((after, Box::new(report))),
+            stall_report: Some(StallReport::Host(after, Box::new(report))),
+            ..self
+        }
+    }
+
+    /// Whether to name, on standard error, a task that has kept others waiting for some seconds
+    /// because they are pinned behind it or no spare can be had. On by default.
+    pub fn report_stalls(self, report: bool) -> Self {
+        let report = if report {
+            StallReport::Stderr
+        } else {
+            StallReport::Off
+        };
+        Self {
+            stall_report: Some(report),
             ..self
         }
     }
@@ -195,18 +263,19 @@ impl RuntimeBuilder {
 
     /// Makes a runtime that runs its tasks on the calling thread.
     ///
-    /// The backend, the workers, the spares and migration do not apply to it, and their variables
+    /// The backend, the workers, the spares and the thread-locals do not apply to it, and their variables
     /// are not read.
     ///
     /// # Errors
     ///
     /// As for [`build`](RuntimeBuilder::build), or if the caller is a task or an attached thread.
-    pub fn build_local(self) -> io::Result<LocalRuntime> {
+    pub fn build_local(mut self) -> io::Result<LocalRuntime> {
         simulation::refuse("start another runtime")?;
         let env = self.env()?;
         if env.seed()?.is_some() {
             return Err(env.cannot_simulate("a `LocalRuntime` cannot be simulated"));
         }
+        self.thread_locals = Some(ThreadLocals::Shared);
         let (config, common) = self
             .on_one_thread()
             .resolve(Some(std::thread::current().id()))?;
@@ -229,13 +298,55 @@ impl RuntimeBuilder {
         Env::new(self.env_prefix.as_deref())
     }
 
+    /// The size of a task's stack, unless the task names one.
+    fn resolve_stack_size(&self, env: &Env) -> io::Result<usize> {
+        if let Some(bytes) = self.stack_size {
+            return checked("stack_size", bytes, stack::SIZES);
+        }
+        let (least, most) = stack::SIZES.into_inner();
+        let default = self.default_stack_size.unwrap_or(DEFAULT_STACK);
+        let default = checked("default_stack_size", default, stack::SIZES)?;
+        // As std reads it: anything but a number is ignored.
+        let stds = || {
+            Some(
+                std::env::var("RUST_MIN_STACK")
+                    .ok()?
+                    .parse::<usize>()
+                    .ok()?
+                    .clamp(least, most),
+            )
+        };
+        let ours = env.number("GREEN_STACK_KB", least >> 10..=most >> 10)?;
+        Ok(ours.map(|kib| kib << 10).or_else(stds).unwrap_or(default))
+    }
+
     fn resolve(self, host: Option<std::thread::ThreadId>) -> io::Result<(Config, Common)> {
         let env = self.env()?;
-        let backend = match self.backend {
-            Some(backend) => backend,
-            None if env.switch("GREEN")? == Some(false) => Backend::Threads,
-            None => Backend::Green,
+        let named = match self.backend {
+            Some(backend) => Some(backend),
+            None => env.switch("GREEN")?.map(|green| {
+                if green {
+                    Backend::Green
+                } else {
+                    Backend::Threads
+                }
+            }),
         };
+        let thread_locals = self.thread_locals.unwrap_or(match self.hooks {
+            Some(_) => ThreadLocals::Shared,
+            None => ThreadLocals::Own,
+        });
+        let verdict = match thread_locals == ThreadLocals::Own && named != Some(Backend::Threads) {
+            true if fault::inject(Site::SelfCheck).is_err() => Some(Err("a fault was injected")),
+            true => Some(sys::Glibc::check().map_err(explain_failed_start)?),
+            false => None,
+        };
+        let (glibc, fallback_reason) =
+            (verdict.and_then(Result::ok), verdict.and_then(Result::err));
+        let backend = named.unwrap_or(match fallback_reason {
+            Some(_) => Backend::Threads,
+            None => Backend::Green,
+        });
         let asked = match self.workers {
             Some(workers) => Some(checked("workers", workers, WORKERS)?),
             None => env.number("GREEN_WORKERS", WORKERS)?,
@@ -243,7 +354,7 @@ impl RuntimeBuilder {
         let workers = asked.unwrap_or_else(|| {
             std::thread::available_parallelism().map_or(1, |cores| cores.get().min(*WORKERS.end()))
         });
-        let default_spares = if asked == Some(1) { 0 } else { DEFAULT_SPARES };
+        let default_spares = if asked == Some(1) { 0 } else { *SPARES.end() };
         let max_spares = match self.max_spares {
             Some(spares) => checked("max_spare_workers", spares, SPARES)?,
             None if self.workers == Some(1) => 0,
@@ -251,22 +362,19 @@ impl RuntimeBuilder {
                 .number("GREEN_SPARES", SPARES)?
                 .unwrap_or(default_spares),
         };
-        let kib = stack::SIZES.start() >> 10..=stack::SIZES.end() >> 10;
-        let stack_size = match self.stack_size {
-            Some(bytes) => checked("stack_size", bytes, stack::SIZES)?,
-            None => {
-                env.number("GREEN_STACK_KB", kib)?
-                    .unwrap_or(host::default_stack_kib())
-                    << 10
-            }
-        };
+        let stack_size = self.resolve_stack_size(&env)?;
         let guard_size = checked(
             "guard_size",
             self.guard_size.unwrap_or(stack::DEFAULT_GUARD),
             GUARDS,
         )?;
+        let may_migrate = host.is_none()
+            && env.switch("GREEN_MIGRATE")?.unwrap_or(true)
+            && (glibc.is_some() || !self.is_default);
         let config = Config {
             backend,
+            glibc,
+            fallback_reason,
             workers,
             max_spares: if backend == Backend::Green {
                 max_spares
@@ -275,12 +383,11 @@ impl RuntimeBuilder {
             },
             stack_size: stack::size_for(stack_size)?,
             guard_size: guard_size.next_multiple_of(sys::page_size()),
-            migrates: self.migrates,
-            may_migrate: host.is_none()
-                && env.switch("GREEN_MIGRATE")?.unwrap_or(true)
-                && !self.is_default,
+            migrates: may_migrate
+                && (glibc.is_some() || thread_locals == ThreadLocals::SharedAndMigrating),
+            may_migrate,
             time_slice: self.time_slice.unwrap_or(Duration::from_millis(10)),
-            on_stall: self.on_stall,
+            stall_report: self.stall_report.unwrap_or(StallReport::Stderr),
             is_simulated: false,
             prints_stats: env.switch("GREEN_STATS")?.unwrap_or(false),
             reports_deadlock: match self.reports_deadlock {
@@ -294,11 +401,13 @@ impl RuntimeBuilder {
         if !self.no_overflow_report {
             overflow::install_handler();
         }
+        current::answer_for_libc();
         let common = Common {
             registry: Registry::new(config.threads() + 1),
             counters: Default::default(),
             hooks: self.hooks,
             cxx: sys::CxxRuntimes::find(),
+            has_spares: config.max_spares > 0,
             slices: Default::default(),
             stack_variable: format!("{}_GREEN_STACK_KB", env.0[0]),
             host,

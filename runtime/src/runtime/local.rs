@@ -1,6 +1,5 @@
 //! A runtime that runs its tasks on the calling thread.
 
-use super::shutdown::DROP_LIMIT;
 use super::{Handle, Runtime, ShutdownReport, stats};
 use crate::Deadline;
 use crate::scheduler::LocalWorker;
@@ -9,6 +8,7 @@ use crate::support::per_thread;
 use crate::task::Carrier;
 use std::cell::Cell;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::rc::Rc;
 use std::{fmt, io};
 
 /// A runtime whose tasks all run on the thread that made it, one at a time.
@@ -16,8 +16,11 @@ use std::{fmt, io};
 /// Its tasks can share what is not `Send`, such as one interpreter: see
 /// [`spawn_local`](crate::thread::spawn_local). They are green whatever `SAPWOOD_GREEN` says. They
 /// run only inside [`run`](LocalRuntime::run), [`turn`](LocalRuntime::turn) and a shutdown, and stay
-/// parked in between. Dropping the runtime calls [`shutdown`](LocalRuntime::shutdown) with a limit
-/// of 100 ms.
+/// parked in between. They share the thread's thread-locals.
+///
+/// Dropping the runtime cancels its tasks, and runs them for up to a second while they can go on by
+/// themselves, or past any sleep that ends within ten. Those that are then left are named on standard
+/// error. [`shutdown`](LocalRuntime::shutdown) takes a limit and returns a report instead.
 ///
 /// ```
 /// # use sapwood_runtime as sapwood;
@@ -71,7 +74,7 @@ use std::{fmt, io};
 /// sent(sapwood_runtime::LocalRuntime::new());
 /// ```
 pub struct LocalRuntime {
-    pub(crate) worker: LocalWorker,
+    pub(crate) worker: Rc<LocalWorker>,
     handle: Handle,
     is_entered: Cell<bool>,
 }
@@ -83,7 +86,7 @@ impl LocalRuntime {
         Runtime::builder().build_local()
     }
 
-    pub(super) fn around(worker: LocalWorker) -> LocalRuntime {
+    pub(super) fn around(worker: Rc<LocalWorker>) -> LocalRuntime {
         LocalRuntime {
             handle: Handle::of_new_runtime(worker.context().clone()),
             worker,
@@ -100,8 +103,8 @@ impl LocalRuntime {
     /// `host` spawns runs on this runtime.
     ///
     /// A task may lend this thread's thread-locals to another thread, as with
-    /// [`blocking_scoped`](crate::blocking_scoped). So before this returns, it runs the tasks until
-    /// all such calls have ended.
+    /// [`blocking_scoped`](crate::blocking_scoped), so the thread does not end before such a call has.
+    /// Where tasks cannot have [their own thread-locals](Handle::fallback_reason), this waits for it.
     ///
     /// # Panics
     ///
@@ -115,7 +118,7 @@ impl LocalRuntime {
         let _leave = defer(|| {
             self.is_entered.set(was_entered);
             if !was_entered {
-                self.worker.wait_for_loans();
+                self.worker.keep_loans_safe();
             }
         });
         let _context = per_thread::enter(Some(self.worker.context().clone()));
@@ -148,20 +151,15 @@ impl LocalRuntime {
     /// Cancels every task, runs them until `limit`, and reports those that are left. Those never run
     /// again, and what they own is leaked.
     pub fn shutdown(self, limit: impl Into<Deadline>) -> ShutdownReport {
-        self.close(limit.into());
+        self.worker.shut_down(limit.into());
         ShutdownReport::of(self.handle.scheduler())
-    }
-
-    fn close(&self, deadline: Deadline) {
-        if self.worker.shut_down(deadline) {
-            stats::print_if_due(self.handle.scheduler());
-        }
     }
 }
 
 impl Drop for LocalRuntime {
     fn drop(&mut self) {
-        self.close(Deadline::after(DROP_LIMIT));
+        self.worker.shut_down_unasked();
+        stats::print_if_due(self.handle.scheduler());
     }
 }
 

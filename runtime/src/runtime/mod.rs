@@ -33,7 +33,7 @@ pub(crate) fn with_current<R>(f: impl FnOnce(&Context) -> io::Result<R>) -> io::
 }
 
 #[inline(never)]
-fn start_default() -> io::Result<&'static Runtime> {
+pub(crate) fn start_default() -> io::Result<&'static Runtime> {
     DEFAULT.get_or_try_init(|| {
         let mut builder = Runtime::builder();
         builder.is_default = true;
@@ -128,6 +128,21 @@ impl Handle {
     /// What runs the tasks.
     pub fn backend(&self) -> Backend {
         self.scheduler().config().backend
+    }
+
+    /// Whether each task has thread-locals of its own, as by default and on the thread backend.
+    /// Otherwise tasks [share their worker's](RuntimeBuilder::share_thread_locals).
+    pub fn has_own_thread_locals(&self) -> bool {
+        self.backend() == Backend::Threads || self.scheduler().config().glibc.is_some()
+    }
+
+    /// Why green tasks cannot have their own thread-locals in this process, if the runtime wanted
+    /// that. It has then taken the thread backend, unless green was asked for by name.
+    ///
+    /// They need glibc 2.34 or later, linked dynamically, and Sapwood must not have been loaded with
+    /// `dlopen`. A check of glibc's behaviour runs as the first runtime starts.
+    pub fn fallback_reason(&self) -> Option<&'static str> {
+        self.scheduler().config().fallback_reason
     }
 
     /// The number of workers that was asked for. The thread backend starts none.

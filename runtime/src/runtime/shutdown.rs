@@ -7,7 +7,7 @@ use crate::task::TaskInfo;
 use std::fmt;
 use std::time::Duration;
 
-pub(super) const DROP_LIMIT: Duration = Duration::from_millis(100);
+const DROP_LIMIT: Duration = Duration::from_millis(100);
 
 /// What [`Runtime::shutdown`] left behind.
 #[derive(Clone, Debug)]

@@ -54,9 +54,9 @@ pub(crate) fn wait_for(
             }
             _ => continue,
         };
-        return Err(format!(
-            "one step has taken {seconds} s of real time, in {task}. {cause}"
-        ));
+        let report = format!("one step has taken {seconds} s of real time, in {task}. {cause}");
+        scheduler().inspect(|own| own.fail_simulation(report.clone()));
+        return Err(report);
     }
     Ok(())
 }

@@ -1,7 +1,8 @@
 //! A scheduler's settings.
 
+use super::StallReport;
 use crate::support::defer::contain_panic;
-use crate::task::TaskInfo;
+use crate::sys::Glibc;
 use std::fmt;
 use std::time::Duration;
 
@@ -24,11 +25,12 @@ impl fmt::Display for Backend {
     }
 }
 
-/// How long a task may keep its worker, and whom to tell after that.
-pub(crate) type StallReport = (Duration, Box<dyn Fn(&TaskInfo) + Send + Sync>);
-
 pub(crate) struct Config {
     pub(crate) backend: Backend,
+    /// Present if green tasks have their own thread-locals.
+    pub(crate) glibc: Option<&'static Glibc>,
+    /// Why they cannot, if they should have had them.
+    pub(crate) fallback_reason: Option<&'static str>,
     pub(crate) workers: usize,
     pub(crate) max_spares: usize,
     pub(crate) stack_size: usize,
@@ -41,7 +43,7 @@ pub(crate) struct Config {
     pub(crate) is_simulated: bool,
     pub(crate) reports_deadlock: bool,
     pub(crate) time_slice: Duration,
-    pub(crate) on_stall: Option<StallReport>,
+    pub(crate) stall_report: StallReport,
 }
 
 impl Config {
@@ -57,6 +59,7 @@ impl Config {
 /// The last reference to a scheduler can go on a worker between tasks, which must not unwind.
 impl Drop for Config {
     fn drop(&mut self) {
-        contain_panic(|| drop(self.on_stall.take()));
+        let report = std::mem::replace(&mut self.stall_report, StallReport::Off);
+        contain_panic(|| drop(report));
     }
 }

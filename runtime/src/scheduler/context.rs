@@ -5,11 +5,10 @@
 //! job borrows that of the thread that submitted it.
 
 use super::Scheduler;
-use crate::support::per_thread::{self, Entered, PerThread, Slot};
+use crate::support::per_thread::{self, Entered, PerThread, Word};
 use crate::task::SchedulerRef;
 use std::cell::RefCell;
 use std::sync::Arc;
-use std::thread::LocalKey;
 
 /// Each thread has its own, so that cloning it does not contend with other threads.
 #[repr(align(128))]
@@ -20,11 +19,7 @@ pub(crate) struct Context {
 }
 
 impl PerThread for Context {
-    #[inline]
-    fn slot() -> &'static LocalKey<Slot<Self>> {
-        thread_local!(static SLOT: Slot<Context> = const { Slot::empty() });
-        &SLOT
-    }
+    const WORD: Word = Word::Context;
 }
 
 impl Context {

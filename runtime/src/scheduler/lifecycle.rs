@@ -10,7 +10,7 @@ use super::spares::Spares;
 use super::{Config, Context, Scheduler, Worker, monitor};
 use crate::Deadline;
 use crate::reactor::Driver;
-use crate::stack::Pool;
+use crate::stack::{EndedThread, Pool};
 use crate::support::os_thread::start_thread;
 use crate::support::per_thread;
 use crate::support::process_local::ForkCount;
@@ -33,8 +33,28 @@ pub(super) struct Shutdown {
     ended: AtomicBool,
     /// Workers and monitors that have not exited.
     threads: AtomicUsize,
+    /// Workers that have ended on a stack of ours, which is free once they have been joined.
+    to_join: Mutex<Vec<EndedThread>>,
     /// Wakes the caller of `shut_down`.
     waiter: Mutex<Option<Waker>>,
+}
+
+/// A thread that shutdown waits for, until this is dropped.
+struct CountedThread(Arc<Scheduler>);
+
+impl CountedThread {
+    fn run(&self, main: impl FnOnce(&Arc<Scheduler>)) {
+        let _entered = per_thread::enter(Some(Context::new(&self.0)));
+        main(&self.0);
+    }
+}
+
+impl Drop for CountedThread {
+    fn drop(&mut self) {
+        self.0.shutdown.threads.fetch_sub(1, Release);
+        self.0.monitor.wake();
+        self.0.wake_shutdown();
+    }
 }
 
 impl Scheduler {
@@ -61,12 +81,13 @@ impl Scheduler {
             cores,
             outside_spawns: AtomicUsize::new(0),
             monitor: Default::default(),
-            stacks: Pool::new(config.guard_size, count + 1),
+            stacks: Pool::new(config.guard_size, config.glibc, count + 1),
+            loans: Arc::default(),
             out_of_stacks: AtomicBool::new(false),
             gate: Arc::default(),
             shutdown: Shutdown::default(),
             forks: ForkCount::now(),
-            outside_waker: Mutex::default(),
+            failure: Mutex::default(),
             extension: Default::default(),
             config,
         });
@@ -81,51 +102,75 @@ impl Scheduler {
         })?;
         let (drivers, pollers): (Vec<_>, Vec<_>) = drivers.into_iter().unzip();
         let (scheduler, queues) = Scheduler::new(config, common, drivers);
-        let started = queues.into_iter().zip(pollers).enumerate().try_for_each(
-            |(index, (queues, poller))| {
-                let mut signal_stack = scheduler.stacks.take(overflow::SIGNAL_STACK)?;
-                scheduler.start_service(format!("sapwood-{index}"), move |scheduler| {
-                    let _open = poller;
-                    let driver = scheduler.workers[index].driver();
-                    let worker = Worker::new(scheduler, index, queues, driver.timers().clone());
-                    worker.on_own_thread(&mut signal_stack, || worker.serve(|| true));
-                    driver.retire();
-                })
-            },
-        );
-        started
-            .and_then(|()| scheduler.start_monitor())
-            .inspect_err(|_| _ = scheduler.shut_down(FAILED_START_LIMIT.into()))?;
+        scheduler.start_monitor()?;
+        let start = |(index, (queues, poller))| {
+            let mut signal_stack = scheduler.stacks.take(overflow::SIGNAL_STACK)?;
+            scheduler.start_worker(format!("sapwood-{index}"), move |scheduler| {
+                let _open = poller;
+                let driver = scheduler.remote(index).driver();
+                let worker = Worker::new(scheduler, index, queues, driver.timers().clone());
+                worker.on_own_thread(&mut signal_stack, || worker.serve(|| true));
+                driver.retire();
+            })
+        };
+        let started = queues
+            .into_iter()
+            .zip(pollers)
+            .enumerate()
+            .try_for_each(start);
+        started.inspect_err(|_| _ = scheduler.shut_down(FAILED_START_LIMIT.into()))?;
         Ok(scheduler)
     }
 
     pub(super) fn start_monitor(self: &Arc<Self>) -> io::Result<()> {
-        self.start_service("sapwood-monitor".into(), monitor::main)
+        let builder = std::thread::Builder::new().name("sapwood-monitor".into());
+        let thread = self.count_thread();
+        start_thread(builder, move || thread.run(monitor::main))
     }
 
-    /// Starts a thread that shutdown waits for.
-    pub(super) fn start_service(
+    pub(super) fn start_worker(
         self: &Arc<Self>,
         name: String,
         main: impl FnOnce(&Arc<Scheduler>) + Send + 'static,
     ) -> io::Result<()> {
-        let scheduler = self.clone();
-        self.shutdown.threads.fetch_add(1, Relaxed);
-        let started = start_thread(std::thread::Builder::new().name(name), move || {
-            let entered = per_thread::enter(Some(Context::new(&scheduler)));
-            main(&scheduler);
-            drop(entered);
-            scheduler.service_ended();
-        });
-        started.inspect_err(|_| self.service_ended())
+        /// What std gives a thread.
+        const STACK_SIZE: usize = 2 << 20;
+        let thread = self.count_thread();
+        let Some(glibc) = self.config.glibc else {
+            return start_thread(std::thread::Builder::new().name(name), move || {
+                thread.run(main)
+            });
+        };
+        // If a task forks, its descriptor is the child's only one, and glibc reuses the stacks that
+        // it made for the others. But the kernel goes on writing to the worker's descriptor there.
+        let stack = self
+            .stacks
+            .take(STACK_SIZE + glibc.room_above(STACK_SIZE))?;
+        stack.start_thread(&name, move |ended| {
+            thread.run(main);
+            thread.0.shutdown.to_join.lock().push(ended);
+        })
     }
 
-    fn service_ended(&self) {
-        if self.has_ended() {
-            self.stacks.clear();
-        }
-        self.shutdown.threads.fetch_sub(1, Release);
-        self.wake_shutdown();
+    fn count_thread(self: &Arc<Self>) -> CountedThread {
+        self.shutdown.threads.fetch_add(1, Relaxed);
+        CountedThread(self.clone())
+    }
+
+    /// For the monitor.
+    pub(super) fn join_ended_threads(&self) {
+        let ended = std::mem::take(&mut *self.shutdown.to_join.lock());
+        ended
+            .into_iter()
+            .filter_map(EndedThread::join)
+            .for_each(|stack| self.stacks.give(stack));
+    }
+
+    /// For the monitor, once the scheduler has ended.
+    pub(super) fn outlive_other_threads(&self) {
+        self.monitor
+            .sleep_until(|| self.shutdown.threads.load(Acquire) == 1);
+        self.join_ended_threads();
     }
 
     /// Cancels every task but the caller, and waits until `deadline` for them and then the threads

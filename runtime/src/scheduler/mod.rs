@@ -7,7 +7,7 @@
 //! | [`worker`], [`queues`] | A worker's loop, and the order in which it takes tasks |
 //! | [`remote`] | How other threads reach a worker |
 //! | [`idle`], [`steal`], [`sleep`], [`awake`] | Stealing, spinning and sleeping |
-//! | [`monitor`], [`long_turn`] | Workers that are stuck in one task |
+//! | [`monitor`], [`health`], [`stalls`] | Workers that are stuck in one task |
 //! | [`spares`] | Workers that stand in for blocked ones |
 //! | [`local`] | A worker that the host's own thread runs |
 //! | [`simulated`] | A worker whose choices a seed makes |
@@ -16,10 +16,10 @@
 mod awake;
 mod config;
 mod context;
+mod health;
 mod idle;
 mod lifecycle;
 mod local;
-mod long_turn;
 mod monitor;
 mod new_tasks;
 mod placement;
@@ -30,17 +30,19 @@ pub(crate) mod simulated;
 mod sleep;
 mod spares;
 mod spawn;
+mod stalls;
 mod steal;
 mod threads;
 mod worker;
 
 pub use config::Backend;
-pub(crate) use config::{Config, StallReport};
+pub(crate) use config::Config;
 pub(crate) use context::Context;
 pub(crate) use idle::expect_reply;
-pub(crate) use local::LocalWorker;
+pub(crate) use local::{LocalWorker, hosted};
 pub(crate) use pooled_stack::PooledStack;
 pub(crate) use simulated::{SimulatedWorker, Stop};
+pub(crate) use stalls::StallReport;
 
 use crate::reactor::Driver;
 use crate::stack::{Pool, Stack};
@@ -52,6 +54,7 @@ use crate::task::{Common, Counter, Route, Schedule, Task, TaskInfo};
 use crate::world::Gate;
 use crossbeam_deque::Injector;
 use crossbeam_utils::CachePadded;
+use health::Health;
 use remote::Remote;
 use std::any::Any;
 use std::io;
@@ -80,8 +83,10 @@ pub(crate) struct Scheduler {
     gate: Arc<Gate>,
     shutdown: lifecycle::Shutdown,
     forks: ForkCount,
-    /// In a simulation, the report of a wake that came from another thread.
-    outside_waker: parking_lot::Mutex<Option<String>>,
+    /// In a local runtime, the threads that may be using its host's thread-locals.
+    loans: Arc<AtomicUsize>,
+    /// In a simulation, the report of a failure that another thread has caused or seen.
+    failure: parking_lot::Mutex<Option<String>>,
     extension: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
@@ -115,7 +120,7 @@ impl Scheduler {
             .or_else(|| Some(&self.spare(home)?.remote));
         match remote.filter(|remote| remote.member.running() == task.id().as_u64()) {
             Some(remote) => {
-                let blocked = remote.thread().and_then(|thread| thread.is_blocked());
+                let blocked = Health::at_this_moment(remote).map(|it| it == Health::Blocked);
                 task.describe().holding(home, blocked)
             }
             None => task.describe(),

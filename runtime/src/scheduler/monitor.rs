@@ -5,15 +5,15 @@
 //! asks the task to yield. It also calls for spares in place of blocked workers, and frees surplus
 //! stacks. While every worker sleeps, so does it.
 
-use super::long_turn::Turn;
+use super::health::{Health, Record};
 use super::sleep::SleepFlag;
 use super::spares::{Balancer, Phase};
+use super::stalls::Stalls;
 use super::{Remote, Scheduler};
 use crate::Deadline;
 use crate::reactor::Driver;
 use crate::stack::Trimmer;
-use crate::support::defer::contain_panic;
-use crate::support::dormant::Dormant;
+use crate::support::dormant::{self, Dormant};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, Thread};
@@ -42,15 +42,17 @@ impl MonitorWaker {
             thread.unpark();
         }
     }
-}
 
-/// What the monitor remembers of a worker.
-struct Record {
-    switches: u64,
-    /// When that count was first seen.
-    since: Deadline,
-    reported: bool,
-    turn: Turn,
+    /// For the monitor. Whoever makes `is_over` true must then wake it.
+    pub(super) fn sleep_until(&self, is_over: impl Fn() -> bool) {
+        loop {
+            self.asleep.prepare_to_sleep();
+            if is_over() {
+                return;
+            }
+            thread::park();
+        }
+    }
 }
 
 /// The whole of the monitor thread.
@@ -59,7 +61,8 @@ pub(super) fn main(scheduler: &Arc<Scheduler>) {
     waker.thread.get_or_init(thread::current);
     let mut last_tick = Deadline::now();
     let mut records = Vec::new();
-    let (mut trimmer, mut balancer) = (Trimmer::new(), Balancer::new());
+    let (mut trimmer, mut balancer) = (Trimmer::new(), Balancer::default());
+    let mut stalls = Stalls::default();
     let all_asleep = || {
         let is_asleep = |remote: &Remote| remote.read_mostly.asleep.is_set();
         scheduler.workers.iter().all(|remote| is_asleep(remote))
@@ -75,37 +78,28 @@ pub(super) fn main(scheduler: &Arc<Scheduler>) {
     };
     while !scheduler.has_ended() {
         let now = Deadline::now();
-        let mut switched = false;
-        for (index, remote) in scheduler.remotes().enumerate() {
-            if records.len() == index {
-                records.push(Record {
-                    switches: 0,
-                    since: now,
-                    reported: false,
-                    turn: Turn::default(),
-                });
-            }
-            switched |= inspect(
-                scheduler,
-                remote,
-                &mut records[index],
-                now,
-                now.since(last_tick),
-            );
+        records.resize_with(scheduler.remotes().count(), Record::default);
+        for (remote, record) in scheduler.remotes().zip(&mut records) {
+            record.update(remote, now);
+            look_after(scheduler, remote, record, now, now.since(last_tick));
         }
+        let switched = records.iter().any(|record| record.turns != 0);
+        let lacks_spares = balancer.is_at_limit || scheduler.config.max_spares == 0;
+        stalls.report(scheduler, &records, lacks_spares, now);
+        scheduler.join_ended_threads();
         scheduler
             .common
             .slices
             .expire(now, scheduler.config.time_slice);
         // Spares read the time from the shared reactor's timers, whose own thread may sleep for long.
         if scheduler.spare_workers() > 0
-            && let Ok(shared) = Driver::shared()
+            && let Some(shared) = Driver::shared_if_started()
         {
             shared.timers().fire(now);
         }
         trimmer.step(&scheduler.stacks, now);
         last_tick = now;
-        if balancer.step(scheduler, now) {
+        if balancer.step(scheduler, &records, now) {
             thread::park_timeout(FAST_TICK);
             continue;
         }
@@ -119,49 +113,40 @@ pub(super) fn main(scheduler: &Arc<Scheduler>) {
                 .workers
                 .iter()
                 .for_each(|remote| remote.load.forget_samples());
-            let due = trimmer.due(&scheduler.stacks);
-            let _dormant = Dormant::begin();
-            match due {
-                Deadline::NEVER => thread::park(),
-                due => thread::park_timeout(due.remaining()),
+            scheduler.join_ended_threads();
+            match trimmer.due(&scheduler.stacks) {
+                Deadline::NEVER => {
+                    let _dormant = Dormant::begin();
+                    thread::park();
+                }
+                // The destructors of a pooled stack's thread-locals may yet wake a task.
+                due if dormant::park_idle(due.remaining()) => trimmer.hurry(),
+                _ => {}
             }
         }
         waker.asleep.woke();
         last_tick = Deadline::now();
     }
+    scheduler.outlive_other_threads();
+    drop(trimmer.empty(&scheduler.stacks));
 }
 
-/// Returns whether the worker has switched tasks since the last tick.
-fn inspect(
+fn look_after(
     scheduler: &Scheduler,
     remote: &Remote,
-    record: &mut Record,
+    record: &Record,
     now: Deadline,
     tick: Duration,
-) -> bool {
-    let running = remote.member.running();
-    let switches = remote.switches.load(Relaxed);
-    let turns = switches - record.switches;
-    if turns != 0 {
-        *record = Record {
-            switches,
-            since: now,
-            reported: false,
-            turn: if running != 0 {
-                Turn::begin(remote)
-            } else {
-                Turn::default()
-            },
-        };
-    }
-    let stuck = running != 0 && turns == 0;
-    let long_turns = running != 0 && tick.as_nanos() > LONG_TURN.as_nanos() * u128::from(turns);
+) {
+    let (running, stuck) = (remote.member.running(), record.is_stuck());
+    let long_turns =
+        running != 0 && tick.as_nanos() > LONG_TURN.as_nanos() * u128::from(record.turns);
     // Stored only on a change, so as not to take the worker's cache lines.
     if remote.long_turns.load(Relaxed) != long_turns {
         remote.long_turns.store(long_turns, Relaxed);
     }
     remote.load.sample(running != 0);
-    let is_held = stuck && record.turn.holds_worker(remote);
+    let is_held = stuck && record.health != Health::WaitingForProcessor;
     let stuck_in = if is_held { running } else { 0 };
     if remote.read_mostly.stuck_in.load(Relaxed) != stuck_in {
         remote.read_mostly.stuck_in.store(stuck_in, Relaxed);
@@ -179,22 +164,10 @@ fn inspect(
         if scheduler.workers.len() + scheduler.config.max_spares > 1 {
             hand_out_work(scheduler, remote, !is_held);
         }
-        let stuck_for = now.since(record.since);
-        if stuck_for >= scheduler.config.time_slice {
+        if record.turn_length >= scheduler.config.time_slice {
             remote.member.raise_preempt();
         }
-        if let Some((after, report)) = &scheduler.config.on_stall
-            && stuck_for >= *after
-            && !std::mem::replace(&mut record.reported, true)
-            && let Some(task) = scheduler
-                .tasks()
-                .iter()
-                .find(|task| task.id().as_u64() == running)
-        {
-            contain_panic(|| report(&scheduler.describe(task)));
-        }
     }
-    turns != 0
 }
 
 /// Gives the tasks that thieves cannot reach to whichever worker is free.

@@ -34,13 +34,16 @@ impl Context {
                 .unwrap_or(config.migrates && options.home.is_none());
         let kind = match config.backend {
             Backend::Threads => Kind::Thread,
+            Backend::Green if options.has_own_thread => Kind::Thread,
             Backend::Green if migrates => Kind::Migrating,
             Backend::Green => Kind::Pinned,
         };
-        if scheduler.out_of_stacks.load(Relaxed) {
+        if kind != Kind::Thread && scheduler.out_of_stacks.load(Relaxed) {
             // A green task gets its stack at its first run, too late to tell its spawner. So after
             // one has failed, spawns check that there is a stack to be had.
-            scheduler.stacks.give(scheduler.stacks.take(stack_size)?);
+            scheduler
+                .stacks
+                .give(scheduler.stacks.take_for_task(stack_size)?);
             scheduler.out_of_stacks.store(false, Relaxed);
         }
         let settings = Settings {

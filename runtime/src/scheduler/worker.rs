@@ -6,7 +6,7 @@ use super::{Remote, Scheduler};
 use crate::Deadline;
 use crate::reactor::Driver;
 use crate::stack::{Cache, Stack};
-use crate::support::per_thread::{self, PerThread, Slot};
+use crate::support::per_thread::{self, PerThread, Word};
 use crate::sys::ThreadProbe;
 use crate::task::green::{Outcome, Runnable, Suspend};
 use crate::task::lineage::Rotation;
@@ -16,7 +16,6 @@ use crate::world::{self, Membership};
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread::LocalKey;
 use std::time::Duration;
 
 /// Switches between looks at the clock, the timers and the poller.
@@ -45,11 +44,7 @@ pub(super) struct Worker {
 }
 
 impl PerThread for Worker {
-    #[inline]
-    fn slot() -> &'static LocalKey<Slot<Self>> {
-        thread_local!(static SLOT: Slot<Worker> = const { Slot::empty() });
-        &SLOT
-    }
+    const WORD: Word = Word::Worker;
 }
 
 impl Worker {
@@ -86,7 +81,8 @@ impl Worker {
 
     /// Makes the calling thread this worker until the result is dropped.
     pub(super) fn enter(self: &Arc<Self>) -> impl Sized + use<> {
-        let has_driver = self.index < self.scheduler.workers.len();
+        // A spare's tasks use the shared driver, if it has that one's timers.
+        let has_driver = std::ptr::eq(self.carrier.timers(), &**self.driver().timers());
         (
             per_thread::enter(Some(self.clone())),
             per_thread::enter(Some(self.carrier.clone())),
@@ -105,6 +101,7 @@ impl Worker {
             let _entered = self.enter();
             main();
         });
+        self.flush_stacks();
         scheduler.awake.remove(self.index);
     }
 

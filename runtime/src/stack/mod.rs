@@ -8,16 +8,22 @@
 //!  ^ limit ^ usable      ^ base
 //! ```
 //!
-//! A [`Stack`] is the exclusive right to one slot. It keeps its chunk mapped.
+//! A [`Stack`] is the exclusive right to one slot. It keeps its chunk mapped. Where tasks have
+//! thread-locals of their own, a slot also has room for a thread [descriptor](descriptors) at its top.
 #![allow(unsafe_code)]
 
+mod descriptors;
 mod pool;
 pub(crate) mod sanitizer;
+mod thread;
+mod trimmer;
 
-pub(crate) use pool::{Cache, Pool, Trimmer};
+pub(crate) use pool::{Cache, Pool};
+pub(crate) use thread::EndedThread;
+pub(crate) use trimmer::Trimmer;
 
 use crate::support::fault::{self, Site};
-use crate::sys::{self, Mapping};
+use crate::sys::{self, Descriptor, Mapping};
 use corosensei::stack::StackPointer;
 use corosensei::stack::valgrind::ValgrindStackRegistration;
 use std::io;
@@ -47,23 +53,48 @@ pub(crate) fn size_for(requested: usize) -> io::Result<usize> {
         .next_multiple_of(sys::page_size()))
 }
 
+/// The bytes in each part of a slot, from the lowest up. All are multiples of the page size.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Shape {
+    guard: usize,
+    size: usize,
+    /// For a descriptor, or zero.
+    room_above: usize,
+}
+
+impl Shape {
+    fn stride(self) -> usize {
+        self.guard + self.size + self.room_above
+    }
+}
+
 struct Chunk {
     mapping: Mapping,
     stacks: usize,
-    size: usize,
-    guard: usize,
+    shape: Shape,
 }
 
 pub(crate) struct Stack {
     _valgrind: ValgrindStackRegistration,
     chunk: Arc<Chunk>,
-    base: usize,
+    /// The end of the slot.
+    top: usize,
+    descriptor: Option<Descriptor>,
 }
 
 impl Stack {
-    /// Maps `count` stacks. `size` and `guard` are multiples of the page size.
-    fn map(count: usize, size: usize, guard: usize) -> io::Result<Vec<Stack>> {
-        let stride = size + guard;
+    /// Maps a stack that belongs to no pool.
+    pub(crate) fn new(size: usize) -> io::Result<Stack> {
+        let shape = Shape {
+            guard: DEFAULT_GUARD,
+            size: size_for(size)?,
+            room_above: 0,
+        };
+        Ok(Stack::map(1, shape)?.remove(0))
+    }
+
+    fn map(count: usize, shape: Shape) -> io::Result<Vec<Stack>> {
+        let (Shape { guard, size, .. }, stride) = (shape, shape.stride());
         let mapped = fault::inject(Site::MapStack).and_then(|()| {
             let mut mapping = Mapping::new(count * stride)?;
             let use_markers = sys::protected_guards() + count > FEW_STACKS
@@ -77,7 +108,7 @@ impl Stack {
         let mapping = mapped.map_err(|error| {
             let hint = match error.raw_os_error() {
                 Some(_) => {
-                    "; the limits are `ulimit -v`, vm.max_map_count and vm.overcommit_memory"
+                    "; the limits are `ulimit -v`, `ulimit -d`, vm.max_map_count and vm.overcommit_memory"
                 }
                 None => "",
             };
@@ -89,28 +120,44 @@ impl Stack {
         let chunk = Arc::new(Chunk {
             mapping,
             stacks: count,
-            size,
-            guard,
+            shape,
         });
-        let bases = (1..=count).map(|slot| chunk.mapping.start() + slot * stride);
-        let carve = |base| Stack {
-            _valgrind: ValgrindStackRegistration::new((base - size) as *mut u8, size),
+        let tops = (1..=count).map(|slot| chunk.mapping.start() + slot * stride);
+        let unguarded = stride - guard;
+        let carve = |top| Stack {
+            _valgrind: ValgrindStackRegistration::new((top - unguarded) as *mut u8, unguarded),
             chunk: chunk.clone(),
-            base,
+            top,
+            descriptor: None,
         };
-        Ok(bases.map(carve).collect())
+        Ok(tops.map(carve).collect())
     }
 
+    #[inline]
     pub(crate) fn size(&self) -> usize {
-        self.chunk.size
+        self.chunk.shape.size
     }
 
+    /// The bytes of the slot below the stack. Under a descriptor that is more than the guard's pages.
+    #[inline]
     pub(crate) fn guard_size(&self) -> usize {
-        self.chunk.guard
+        self.usable().start - (self.top - self.chunk.shape.stride())
     }
 
+    #[inline]
     pub(crate) fn usable(&self) -> Range<usize> {
-        self.base - self.size()..self.base
+        let base = self.descriptor().map_or(self.top, Descriptor::stack_base);
+        base - self.size()..base
+    }
+
+    #[inline]
+    pub(crate) fn descriptor(&self) -> Option<&Descriptor> {
+        self.descriptor.as_ref()
+    }
+
+    /// All of the slot but its guard.
+    fn memory(&self) -> Range<usize> {
+        self.top - self.size() - self.chunk.shape.room_above..self.top
     }
 
     /// Runs `f` on the stack.
@@ -133,8 +180,19 @@ impl Stack {
 
     /// Gives the stack's pages back to the system.
     fn discard_pages(&mut self) {
+        assert!(self.descriptor.is_none(), "a descriptor is retired first");
         // SAFETY: the range is this stack's, and whatever runs on a stack owns or borrows it.
-        unsafe { sys::discard(self.usable()) };
+        unsafe { sys::discard(self.memory()) };
+    }
+}
+
+impl Drop for Stack {
+    #[inline]
+    fn drop(&mut self) {
+        if self.descriptor.is_some() {
+            // libc still lists it, so its memory must stay.
+            std::mem::forget(self.chunk.clone());
+        }
     }
 }
 
@@ -142,11 +200,10 @@ impl Stack {
 // at least 16 KiB long and starts with a guard.
 unsafe impl corosensei::stack::Stack for Stack {
     fn base(&self) -> StackPointer {
-        StackPointer::new(self.base).expect("a mapping's end is not zero")
+        StackPointer::new(self.usable().end).expect("a mapping's end is not zero")
     }
 
     fn limit(&self) -> StackPointer {
-        StackPointer::new(self.usable().start - self.guard_size())
-            .expect("mmap does not return null")
+        StackPointer::new(self.top - self.chunk.shape.stride()).expect("mmap does not return null")
     }
 }

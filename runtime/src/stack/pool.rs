@@ -1,17 +1,16 @@
-//! Where stacks wait between tasks, and how the surplus goes back to the system.
+//! Where stacks wait between tasks.
 //!
-//! A worker's [`Cache`] serves nearly every task, and overflows into the runtime's [`Pool`]. Once a
-//! period, the monitor's [`Trimmer`] frees the caches' stacks and whatever lay in the pool all along.
+//! A worker's [`Cache`] serves nearly every task, and overflows into the runtime's [`Pool`]. The
+//! [`Trimmer`](super::Trimmer) gives what is not needed back to the system.
 
-use super::Stack;
+use super::{Shape, Stack, descriptors};
 use crate::support::short_lock::ShortLock;
-use crate::{Deadline, sys};
+use crate::sys::Glibc;
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 /// Stacks that a worker keeps to itself. Half move to or from the pool at a time.
@@ -20,75 +19,134 @@ const CACHED: usize = 32;
 /// The most address space in one chunk of several stacks.
 const CHUNK_BYTES: usize = 80 << 20;
 
-/// A stack that stays unused is freed after one to two of these.
-const PERIOD: Duration = Duration::from_secs(2);
+/// The most descriptors that are made, or retired, at once. Each has a thread for that moment, and
+/// the waits for those overlap.
+pub(super) const THREADS_AT_ONCE: usize = 16;
 
-/// Stacks freed in one step, so that the monitor stays on time.
-const STEP: usize = 1024;
-
-/// After freeing this many stacks it is worth asking for their tasks' heap pages too.
-const HEAP_TRIM_AFTER: usize = 10_000;
-
-/// The unused stacks of one size.
+/// The unused stacks of one shape.
 #[derive(Default)]
-struct SizeClass {
-    /// Those that may have resident pages, most recently used last.
+struct Class {
+    /// Those that may have resident pages, most recently used last. Each has its descriptor, if
+    /// the shape has room for one.
     warm: Vec<Stack>,
     cold: Vec<Stack>,
     /// The fewest that `warm` has held in this period: that many were not needed.
     surplus: usize,
-    /// Stacks mapped since the last trim. Chunks grow with demand.
-    mapped: usize,
+    /// Cold stacks taken since the last trim. Chunks and batches grow with demand.
+    demand: usize,
 }
 
-impl SizeClass {
-    fn take(&mut self) -> Option<Stack> {
-        let stack = self.warm.pop().or_else(|| self.cold.pop());
-        self.surplus = self.surplus.min(self.warm.len());
-        stack
+impl Class {
+    /// Takes up to `count` warm stacks.
+    fn take_warm(&mut self, count: usize) -> std::vec::Drain<'_, Stack> {
+        let kept = self.warm.len().saturating_sub(count);
+        self.surplus = self.surplus.min(kept);
+        self.warm.drain(kept..)
     }
 }
 
 pub(crate) struct Pool {
     guard: usize,
-    classes: Mutex<BTreeMap<usize, SizeClass>>,
+    /// Present if the stacks of green tasks get descriptors.
+    glibc: Option<&'static Glibc>,
+    classes: Mutex<BTreeMap<Shape, Class>>,
     /// Each worker's cached stacks. They are here so that a busy or sleeping worker's can be freed.
     caches: Box<[CachePadded<ShortLock<Vec<Stack>>>]>,
 }
 
 impl Pool {
-    pub(crate) fn new(guard: usize, workers: usize) -> Pool {
+    pub(crate) fn new(guard: usize, glibc: Option<&'static Glibc>, workers: usize) -> Pool {
         Pool {
             guard,
+            glibc,
             classes: Mutex::new(BTreeMap::new()),
             caches: (0..workers).map(|_| Default::default()).collect(),
         }
     }
 
-    fn class<R>(&self, size: usize, f: impl FnOnce(&mut SizeClass) -> R) -> R {
-        f(self.classes.lock().entry(size).or_default())
+    fn class<R>(&self, shape: Shape, f: impl FnOnce(&mut Class) -> R) -> R {
+        f(self.classes.lock().entry(shape).or_default())
     }
 
-    /// A stack of `size` bytes, which is a multiple of the page size.
+    fn shape(&self, size: usize, glibc: Option<&Glibc>) -> Shape {
+        Shape {
+            guard: self.guard,
+            size,
+            room_above: glibc.map_or(0, |glibc| glibc.room_above(size)),
+        }
+    }
+
+    /// A stack of `size` bytes, which is a multiple of the page size. It has no descriptor.
     pub(crate) fn take(&self, size: usize) -> io::Result<Stack> {
-        let mapped = match self.class(size, |class| class.take().ok_or(class.mapped)) {
-            Ok(stack) => return Ok(stack),
-            Err(mapped) => mapped,
+        self.take_with(size, None)
+    }
+
+    /// Likewise, with a descriptor if the runtime's green tasks have their own thread-locals.
+    pub(crate) fn take_for_task(&self, size: usize) -> io::Result<Stack> {
+        self.take_with(size, self.glibc)
+    }
+
+    fn take_with(&self, size: usize, glibc: Option<&Glibc>) -> io::Result<Stack> {
+        let shape = self.shape(size, glibc);
+        if let Some(stack) = self.class(shape, |class| class.take_warm(1).next()) {
+            return Ok(stack);
+        }
+        let Some(glibc) = glibc else {
+            return Ok(self.take_cold(shape, 1)?.remove(0));
         };
-        let count = (mapped / 2).min(CHUNK_BYTES / (size + self.guard)).max(1);
-        // Near a limit there may be room for one stack but not for a chunk.
-        let mut stacks =
-            Stack::map(count, size, self.guard).or_else(|_| Stack::map(1, size, self.guard))?;
-        let stack = stacks.pop().expect("a chunk has a stack");
-        self.class(size, |class| {
-            class.mapped += stacks.len() + 1;
-            class.cold.append(&mut stacks);
-        });
-        Ok(stack)
+        let mut batch = self.take_cold(shape, THREADS_AT_ONCE)?;
+        let mut made = descriptors::make(glibc, &mut batch);
+        // The kernel goes on counting a thread for a moment after it has said that it has ended.
+        for pause in [1, 4, 16].map(Duration::from_millis) {
+            if made.is_err() {
+                crate::sys::unintercepted(|| std::thread::sleep(pause));
+                made = descriptors::make(glibc, &mut batch);
+            }
+        }
+        self.class(shape, |class| {
+            class
+                .cold
+                .extend(batch.drain(*made.as_ref().unwrap_or(&0)..));
+            let stack = made.map(|_| batch.swap_remove(0));
+            class.warm.append(&mut batch);
+            stack
+        })
+    }
+
+    /// At least one cold stack, and up to `most` if the demand is high.
+    fn take_cold(&self, shape: Shape, most: usize) -> io::Result<Vec<Stack>> {
+        let mut mapped = Vec::new();
+        loop {
+            let (taken, ahead) = self.class(shape, |class| {
+                class.cold.append(&mut mapped);
+                let ahead = (class.demand / 2).max(1);
+                let taken = class
+                    .cold
+                    .split_off(class.cold.len().saturating_sub(ahead.min(most)));
+                class.demand += taken.len();
+                (taken, ahead)
+            });
+            if !taken.is_empty() {
+                return Ok(taken);
+            }
+            let count = ahead.min(CHUNK_BYTES / shape.stride()).max(1);
+            // Near a limit there may be room for one stack but not for a chunk.
+            mapped = Stack::map(count, shape).or_else(|_| Stack::map(1, shape))?;
+        }
     }
 
     pub(crate) fn give(&self, stack: Stack) {
-        self.class(stack.size(), |class| class.warm.push(stack));
+        self.class(stack.chunk.shape, |class| class.warm.push(stack));
+    }
+
+    /// Takes back a stack that has no descriptor, and whose pages are not to be freed.
+    pub(crate) fn give_cold(&self, stack: Stack) {
+        self.class(stack.chunk.shape, |class| class.cold.push(stack));
+    }
+
+    /// Whether `stack`, which has no descriptor, could have come from this pool.
+    pub(crate) fn fits(&self, stack: &Stack) -> bool {
+        stack.chunk.shape.guard == self.guard
     }
 
     fn cached(&self) -> usize {
@@ -101,22 +159,18 @@ impl Pool {
     }
 
     pub(crate) fn len(&self) -> usize {
-        let count = |class: &SizeClass| class.warm.len() + class.cold.len();
+        let count = |class: &Class| class.warm.len() + class.cold.len();
         self.cached() + self.classes.lock().values().map(count).sum::<usize>()
     }
 
-    pub(crate) fn clear(&self) {
-        self.drain().for_each(drop);
-    }
-
     /// Takes every stack out, those that have been used first.
-    pub(crate) fn drain(&self) -> impl Iterator<Item = Stack> {
+    pub(super) fn drain(&self) -> impl Iterator<Item = Stack> {
         let classes = std::mem::take(&mut *self.classes.lock()).into_values();
         let pooled = classes.flat_map(|class| class.warm.into_iter().chain(class.cold));
         self.empty_caches().chain(pooled)
     }
 
-    fn has_warm(&self) -> bool {
+    pub(super) fn has_warm(&self) -> bool {
         self.cached() > 0
             || self
                 .classes
@@ -125,29 +179,24 @@ impl Pool {
                 .any(|class| !class.warm.is_empty())
     }
 
-    /// Ends a period. Returns the cached stacks and those that were not needed in it,
-    /// each with whether it is warm.
-    /// The cold ones come too, as they may share a chunk that can now be unmapped.
-    fn take_surplus(&self) -> Vec<(Stack, bool)> {
-        let mut surplus: Vec<_> = self.empty_caches().map(|stack| (stack, true)).collect();
+    /// Ends a period. Returns the cached stacks and those that were not needed in it, and then the
+    /// cold ones, as they may share a chunk that can now be unmapped.
+    pub(super) fn take_surplus(&self) -> (Vec<Stack>, Vec<Stack>) {
+        let (mut warm, mut cold) = (Vec::from_iter(self.empty_caches()), Vec::new());
         for class in self.classes.lock().values_mut() {
             if class.surplus > 0 {
-                surplus.extend(class.warm.drain(..class.surplus).map(|stack| (stack, true)));
-                surplus.extend(
-                    std::mem::take(&mut class.cold)
-                        .into_iter()
-                        .map(|stack| (stack, false)),
-                );
+                warm.extend(class.warm.drain(..class.surplus));
+                cold.extend(std::mem::take(&mut class.cold));
                 class.warm.shrink_to_fit();
-                class.mapped = 0;
+                class.demand = 0;
             }
             class.surplus = class.warm.len();
         }
-        surplus
+        (warm, cold)
     }
 }
 
-/// One worker's stacks of the runtime's default size.
+/// One worker's stacks for tasks of the runtime's default size.
 pub(crate) struct Cache {
     worker: usize,
     size: usize,
@@ -167,18 +216,15 @@ impl Cache {
     #[inline]
     pub(crate) fn take(&self, size: usize, pool: &Pool) -> io::Result<Stack> {
         if size != self.size {
-            return pool.take(size);
+            return pool.take_for_task(size);
         }
         let cache = &pool.caches[self.worker];
         if let Some(stack) = self.newest.take().or_else(|| cache.lock().pop()) {
             return Ok(stack);
         }
-        let mut batch = pool.class(size, |class| {
-            let kept = class.warm.len().saturating_sub(CACHED / 2);
-            class.surplus = class.surplus.min(kept);
-            Vec::from_iter(class.warm.drain(kept..))
-        });
-        let stack = batch.pop().map_or_else(|| pool.take(size), Ok);
+        let shape = pool.shape(size, pool.glibc);
+        let mut batch = pool.class(shape, |class| Vec::from_iter(class.take_warm(CACHED / 2)));
+        let stack = batch.pop().map_or_else(|| pool.take_for_task(size), Ok);
         cache.lock().append(&mut batch);
         stack
     }
@@ -206,75 +252,7 @@ impl Cache {
         if cache.len() > CACHED {
             let mut batch = Vec::from_iter(cache.drain(..CACHED / 2));
             drop(cache);
-            pool.class(self.size, |class| class.warm.append(&mut batch));
-        }
-    }
-}
-
-/// Returns a pool's surplus to the system, a step at a time.
-pub(crate) struct Trimmer {
-    /// Sorted by address, so that each chunk's stacks lie together.
-    to_free: Vec<(Stack, bool)>,
-    freed: usize,
-    period_ends: Deadline,
-}
-
-impl Trimmer {
-    pub(crate) fn new() -> Trimmer {
-        Trimmer {
-            to_free: Vec::new(),
-            freed: 0,
-            period_ends: Deadline::after(PERIOD),
-        }
-    }
-
-    pub(crate) fn step(&mut self, pool: &Pool, now: Deadline) {
-        if self.to_free.is_empty() && now >= self.period_ends {
-            self.period_ends = now.plus(PERIOD);
-            self.to_free = pool.take_surplus();
-            self.to_free.sort_unstable_by_key(|(stack, _)| stack.base);
-            self.freed = self.to_free.len();
-        }
-        let target = self.to_free.len().saturating_sub(STEP);
-        while self.to_free.len() > target {
-            self.free_last_chunk(pool);
-        }
-        if self.to_free.is_empty() && self.freed > 0 {
-            self.to_free = Vec::new();
-            if std::mem::take(&mut self.freed) >= HEAP_TRIM_AFTER {
-                sys::release_free_heap();
-            }
-        }
-    }
-
-    /// Unmaps the chunk if all of it is surplus, which frees its page tables too.
-    fn free_last_chunk(&mut self, pool: &Pool) {
-        let Some((last, _)) = self.to_free.last() else {
-            return;
-        };
-        let same_chunk = |(stack, _): &&(Stack, bool)| Arc::ptr_eq(&stack.chunk, &last.chunk);
-        let count = self.to_free.iter().rev().take_while(same_chunk).count();
-        let whole = count == last.chunk.stacks;
-        for (mut stack, warm) in self
-            .to_free
-            .drain(self.to_free.len() - count..)
-            .filter(|_| !whole)
-        {
-            if warm {
-                stack.discard_pages();
-            }
-            pool.class(stack.size(), |class| class.cold.push(stack));
-        }
-    }
-
-    /// When the next step has something to do.
-    pub(crate) fn due(&self, pool: &Pool) -> Deadline {
-        if !self.to_free.is_empty() {
-            Deadline::PAST
-        } else if pool.has_warm() {
-            self.period_ends
-        } else {
-            Deadline::NEVER
+            pool.class(batch[0].chunk.shape, |class| class.warm.append(&mut batch));
         }
     }
 }

@@ -11,7 +11,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::*};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
@@ -29,7 +29,7 @@ pub(crate) struct Sleeper {
     state: AtomicU8,
     pub(crate) probe: ThreadProbe,
     /// For a plain thread, its task.
-    pub(crate) task: OnceLock<Weak<dyn Any + Send + Sync>>,
+    pub(crate) task: OnceLock<Arc<dyn Any + Send + Sync>>,
     /// Set before the state is first `IDLE`.
     thread: OnceLock<Thread>,
 }
@@ -97,7 +97,7 @@ fn with_own<R>(f: impl FnOnce(&Sleeper) -> R) -> Option<R> {
         own.take_if(|listed| listed.1.is_inherited());
         Some(f(&own.get_or_insert_with(Listed::new).0))
     };
-    OWN.try_with(call).ok()?
+    crate::sys::on_kernel_thread(|| OWN.try_with(call).ok()?)
 }
 
 /// While this lives, its thread wakes no task unless another thread has woken it first.
@@ -111,11 +111,14 @@ impl Dormant {
         Dormant(PhantomData)
     }
 
-    /// Likewise for a thread that waits as `task`. These are many, so they are listed only on demand.
+    /// Likewise for a thread that waits as a task, which is given if the thread is a plain one. These
+    /// are many, so they are listed only on demand.
     #[inline]
-    pub(crate) fn in_wait<T: Any + Send + Sync>(task: &Arc<T>) -> Option<Dormant> {
+    pub(crate) fn in_wait<T: Any + Send + Sync>(plain: Option<&Arc<T>>) -> Option<Dormant> {
         IS_WANTED.load(Relaxed).then(|| {
-            with_own(|own| _ = own.task.get_or_init(|| Arc::<T>::downgrade(task)));
+            if let Some(task) = plain {
+                with_own(|own| _ = own.task.get_or_init(|| task.clone()));
+            }
             Dormant::begin()
         })
     }

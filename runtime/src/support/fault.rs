@@ -26,6 +26,8 @@ pub enum Site {
     GuardMarkers,
     /// Starting an OS thread.
     ThreadSpawn,
+    /// The check that tasks can have thread-locals of their own.
+    SelfCheck,
     /// The racy edge of a wake protocol, where the OS thread gives up its time slice.
     Edge,
 }

@@ -1,4 +1,4 @@
-//! The language that the program is written in, which decides a default and the wording of advice.
+//! The language that the program is written in, which decides the wording of advice.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -10,11 +10,6 @@ pub fn called_from_c() {
     if !IS_C.load(Relaxed) {
         IS_C.store(true, Relaxed);
     }
-}
-
-/// Interpreters written in C count their recursion in calls, with limits that assume a large stack.
-pub(crate) fn default_stack_kib() -> usize {
-    if IS_C.load(Relaxed) { 1024 } else { 256 }
 }
 
 /// The settings for a stack's size, as the program would spell them.

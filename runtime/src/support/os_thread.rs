@@ -9,12 +9,32 @@ use std::thread::Builder;
 /// Never inlined: std's threads use thread-locals, and the caller may be a migrating task.
 #[inline(never)]
 pub fn start_thread(builder: Builder, main: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    start_with(|| builder.spawn(main).map(drop))
+}
+
+/// Likewise on a stack with a guard of this size, which std cannot ask for.
+#[allow(unsafe_code)]
+pub(crate) fn start_sized_thread(
+    name: &str,
+    size: usize,
+    guard: usize,
+    main: impl FnOnce() + Send + 'static,
+) -> io::Result<()> {
+    let stack = crate::sys::ThreadStack::Mapped { size, guard };
+    // SAFETY: no memory is given.
+    start_with(|| unsafe { crate::sys::start_thread(name, stack, main) })
+}
+
+/// Likewise for a thread that `start` starts.
+pub(crate) fn start_with(start: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
     super::simulation::refuse("start an OS thread")?;
     crate::sys::keep_loaded();
-    let started = fault::inject(Site::ThreadSpawn).and_then(|()| builder.spawn(main));
-    started.map(drop).map_err(|error| {
-        let limits = "the limits are `ulimit -u`, `ulimit -v` and kernel.threads-max";
-        let why = format!("cannot start an OS thread: {error}; {limits}");
-        io::Error::new(error.kind(), why)
-    })
+    let started = fault::inject(Site::ThreadSpawn).and_then(|()| start());
+    started.map_err(explain_failed_start)
+}
+
+pub(crate) fn explain_failed_start(error: io::Error) -> io::Error {
+    let limits = "the limits are `ulimit -u`, `ulimit -v` and kernel.threads-max";
+    let why = format!("cannot start an OS thread: {error}; {limits}");
+    io::Error::new(error.kind(), why)
 }

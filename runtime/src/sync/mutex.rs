@@ -10,6 +10,8 @@ use std::{fmt, mem};
 
 use super::RawMutex;
 use super::poison::{Entered, NotSend, Poison};
+use crate::scheduler::hosted;
+use crate::wait::Holder;
 use crate::{Deadline, WaitError};
 
 /// A lock around a value, as [`std::sync::Mutex`]. A task may park while it holds the guard.
@@ -34,6 +36,14 @@ unsafe impl<T: ?Sized + Send> Sync for Mutex<T> {}
 impl<T: ?Sized> UnwindSafe for Mutex<T> {}
 impl<T: ?Sized> RefUnwindSafe for Mutex<T> {}
 
+/// A guard is released only by its own task, and that cannot run while its local runtime's host waits.
+#[cold]
+fn refuse_hopeless_wait(holder: &Holder) {
+    if let Some(task) = hosted::find_suspended_task(holder.get()) {
+        panic!("this lock would never return: its holder needs this thread to run it: {task}");
+    }
+}
+
 impl<T> Mutex<T> {
     /// Puts `value` under an unlocked lock.
     pub const fn new(value: T) -> Self {
@@ -54,7 +64,7 @@ impl<T: ?Sized> Mutex<T> {
     /// Waits for the lock. If a holder has panicked, the guard comes inside the error.
     #[inline]
     pub fn lock(&self) -> LockResult<MutexGuard<'_, T>> {
-        self.raw.lock();
+        self.raw.lock_after(refuse_hopeless_wait);
         self.guard(Entered::now())
     }
 

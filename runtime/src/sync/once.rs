@@ -103,7 +103,7 @@ impl Once {
     /// Whether a closure has run to its end.
     #[inline]
     pub fn is_completed(&self) -> bool {
-        self.state.load(Acquire) == COMPLETE
+        crate::wait::polled(self.state.load(Acquire) == COMPLETE)
     }
 
     /// Waits until somebody's closure has completed.

@@ -32,7 +32,9 @@ impl<T> OnceLock<T> {
     /// The value, if it has been set. Never waits.
     #[inline]
     pub fn get(&self) -> Option<&T> {
-        self.value.get()
+        let value = self.value.get();
+        crate::wait::polled(value.is_some());
+        value
     }
 
     /// The value, for changing, if it has been set.

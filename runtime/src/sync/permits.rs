@@ -6,27 +6,81 @@
 //!
 //! A waiter sets the bit in the same atomic step that finds too few permits. A release therefore
 //! either comes first, and is seen, or sees the bit and serves the queue.
+//!
+//! A waiter that is granted its permits may be unable to run, as behind a stuck worker. If no grant
+//! is collected for a while, the queue's watchdog wakes more waiters. The first of them to run takes
+//! every grant back, and goes to the front. One that finds its grant gone does the latter too.
 
 use std::ops::ControlFlow::{Break, Continue};
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::{Arc, OnceLock};
+use std::task::{Wake, Waker};
+use std::time::Duration;
 
 use super::backoff;
 use crate::WaitError;
+use crate::reactor::wake_after;
 use crate::support::fault;
 use crate::support::prim::Ordering::{Acquire, Relaxed, Release};
 use crate::support::prim::{AtomicUsize, Mutex};
 use crate::wait::{self, Wait};
-use crate::wait_queue::WaitQueue;
+use crate::wait_queue::RelayQueue;
 
 /// Somebody may be waiting. Changes only under the queue's lock.
 const QUEUED: usize = 1;
 /// One permit, as the word counts it.
 const PERMIT: usize = 2;
 
+/// Longer than a mutex's, since the order of waiters is lost when it runs out.
+const PATIENCE: Duration = Duration::from_millis(50);
+
+struct Waiter {
+    count: usize,
+    /// The round in which it was granted its permits.
+    granted_in: Option<u64>,
+}
+
+#[derive(Default)]
+struct Queue {
+    waiters: RelayQueue<Waiter>,
+    /// Counts the times that the grants have been taken back.
+    round: u64,
+    /// The permits of this round's grants that have not been collected.
+    granted: usize,
+    /// Whether a grant has been collected since the watchdog last fired, or else it has seen none.
+    has_moved: bool,
+    is_overdue: bool,
+    needs_watchdog: bool,
+}
+
+impl Queue {
+    fn claim_watchdog(&mut self) -> bool {
+        self.needs_watchdog && self.granted > 0 && self.waiters.claim_watchdog()
+    }
+}
+
+/// The queue is on the heap, so that its watchdog can outlive the lock. Waking it is the watchdog.
+struct SharedQueue(Mutex<Queue>);
+
+impl Wake for SharedQueue {
+    fn wake(self: Arc<Self>) {
+        let mut queue = self.0.lock();
+        let is_overdue = !std::mem::take(&mut queue.has_moved) && queue.granted > 0;
+        queue.is_overdue = is_overdue;
+        let (wakers, again) = queue.waiters.watchdog_fired(is_overdue);
+        let again = again || queue.claim_watchdog();
+        drop(queue);
+        wakers.wake();
+        if again {
+            wake_after(PATIENCE, Waker::from(self));
+        }
+    }
+}
+
 pub(super) struct Permits {
     state: AtomicUsize,
-    /// How many permits each waiter wants.
-    queue: Mutex<WaitQueue<usize>>,
+    /// Made when somebody first has to wait.
+    queue: OnceLock<Arc<SharedQueue>>,
 }
 
 /// The word after a newcomer has taken `count` permits from it, if it may.
@@ -44,7 +98,7 @@ impl Permits {
     pub(super) const fn new(count: usize) -> Self {
         Self {
             state: AtomicUsize::new(count * PERMIT),
-            queue: Mutex::new(WaitQueue::new()),
+            queue: OnceLock::new(),
         }
     }
 
@@ -97,6 +151,11 @@ impl Permits {
         added.is_ok()
     }
 
+    fn queue(&self) -> &Arc<SharedQueue> {
+        self.queue
+            .get_or_init(|| Arc::new(SharedQueue(Mutex::new(Queue::default()))))
+    }
+
     #[cold]
     fn acquire_contended(&self, count: usize, wait: Wait) -> Result<(), WaitError> {
         let taken = backoff::spin(|| match self.state.load(Relaxed) & QUEUED {
@@ -108,52 +167,84 @@ impl Permits {
             return Ok(());
         }
         fault::edge();
-        let mut queue = self.queue.lock();
+        let shared = &self.queue().0;
+        let mut queue = shared.lock();
         let take_or_mark = |state| after_taking(state, count).or(Some(state | QUEUED));
         let (Ok(before) | Err(before)) = self.state.fetch_update(Acquire, Relaxed, take_or_mark);
         if after_taking(before, count).is_some() {
             return Ok(());
         }
-        let ticket = queue.push(wait::waker_in_place(), count);
-        drop(queue);
-
-        let waited = wait.until(|| !self.queue.lock().is_queued(&ticket));
-        fault::edge();
-        let mut queue = self.queue.lock();
-        let served = !queue.is_queued(&ticket);
-        queue.remove(ticket);
-        drop(queue);
-        if served {
-            return Ok(());
+        queue.needs_watchdog |= wait::may_be_held_up();
+        let waiter = || Waiter {
+            count,
+            granted_in: None,
+        };
+        let ticket = queue.waiters.push(wait::waker_in_place(), waiter());
+        loop {
+            // Only the watchdog can leave free permits beside the first waiter.
+            let may_be_first = queue.needs_watchdog;
+            drop(queue);
+            if may_be_first {
+                self.serve();
+            }
+            let waited = wait.until(|| !shared.lock().waiters.is_queued(&ticket));
+            fault::edge();
+            queue = shared.lock();
+            let granted_in = queue.waiters.get_mut(&ticket).granted_in;
+            if granted_in == Some(queue.round) {
+                queue.waiters.remove(ticket);
+                (queue.granted, queue.has_moved) = (queue.granted - count, true);
+                queue.is_overdue = false;
+                return Ok(());
+            }
+            self.state.fetch_or(QUEUED, Relaxed);
+            if std::mem::take(&mut queue.is_overdue) {
+                self.state
+                    .fetch_add(std::mem::take(&mut queue.granted) * PERMIT, Release);
+                (queue.round, queue.has_moved) = (queue.round + 1, true);
+            }
+            if waited.is_err() {
+                queue.waiters.remove(ticket);
+                drop(queue);
+                // Those behind may want fewer permits than this waiter did.
+                self.serve();
+                return waited;
+            }
+            queue
+                .waiters
+                .requeue_front(&ticket, wait::waker_in_place(), waiter());
         }
-        // Those behind may want fewer permits than this waiter did.
-        self.serve();
-        waited
     }
 
-    /// Gives free permits to waiters, in order, until the first one wants more than there are.
+    /// Grants free permits to waiters, in order, until the first one wants more than there are.
     #[cold]
     fn serve(&self) {
+        let shared = self.queue();
         loop {
             fault::edge();
-            let mut queue = self.queue.lock();
-            let next = match queue.first() {
-                Some(&count) if count > self.available() => return,
-                Some(&count) => {
-                    self.state.fetch_sub(count * PERMIT, Acquire);
-                    queue.pop().map(|(waker, _)| waker)
-                }
-                None => None,
-            };
-            let drained = queue.is_empty();
+            let mut guard = shared.0.lock();
+            let queue = &mut *guard;
+            let next = queue
+                .waiters
+                .pop_if(|first| first.count <= self.available());
+            let fits = next.is_some();
+            let next = next.map(|(waker, waiter)| {
+                self.state.fetch_sub(waiter.count * PERMIT, Acquire);
+                waiter.granted_in = Some(queue.round);
+                queue.granted += waiter.count;
+                waker
+            });
+            let drained = queue.waiters.is_empty();
             if drained {
                 self.state.fetch_and(!QUEUED, Relaxed);
             }
-            drop(queue);
-            if let Some(waker) = next {
-                waker.wake();
+            let sets_watchdog = !fits && queue.claim_watchdog();
+            drop(guard);
+            if sets_watchdog {
+                wake_after(PATIENCE, Waker::from(shared.clone()));
             }
-            if drained {
+            next.into_iter().for_each(Waker::wake);
+            if drained || !fits {
                 return;
             }
         }

@@ -59,7 +59,7 @@ enum Handoff {
 struct Queue {
     waiters: RelayQueue<Waiter>,
     handoff: Handoff,
-    /// Whether a green task has ever waited. Nothing holds up a woken OS thread for long.
+    /// Whether a task that may be held up has ever waited.
     needs_watchdog: bool,
 }
 
@@ -134,9 +134,16 @@ impl RawMutex {
     /// Takes the lock, waiting for as long as that needs.
     #[inline]
     pub fn lock(&self) {
+        self.lock_after(|_| ());
+    }
+
+    /// [`lock`](RawMutex::lock), which calls `before_waiting` if the lock is taken.
+    #[inline]
+    pub(super) fn lock_after(&self, before_waiting: impl FnOnce(&Holder)) {
         // Not `lock_as`, which would write out the terms of a wait that seldom happens.
         let caller = wait::spend_budget();
         if !self.take() {
+            before_waiting(&self.holder);
             self.lock_contended(self.address(), Wait::plain(&"mutex", Deadline::NEVER))
                 .expect("a plain wait with no deadline failed");
         }
@@ -180,6 +187,7 @@ impl RawMutex {
     /// Releases the lock. If it was not locked, reports that and changes nothing.
     #[inline]
     pub fn unlock(&self) -> Result<(), NotLocked> {
+        self.holder.clear();
         match self
             .state
             .compare_exchange(LOCKED, UNLOCKED, Release, Relaxed)
@@ -242,7 +250,7 @@ impl RawMutex {
         if self.take_or_mark(&mut queue) {
             return Ok(());
         }
-        queue.needs_watchdog |= wait::shares_thread();
+        queue.needs_watchdog |= wait::may_be_held_up();
         let ticket = queue
             .waiters
             .push(wait::waker_in_place(), Waiter { starving });

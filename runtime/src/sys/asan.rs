@@ -101,19 +101,28 @@ pub(crate) fn unpoison(range: Range<usize>) {
     }
 }
 
-/// Memory in which the leak detector looks for pointers, while this lives.
+/// Has the leak detector look for pointers in `range`, which is not empty.
+pub(crate) fn add_root(range: Range<usize>) {
+    __lsan_register_root_region(range.start, range.len());
+}
+
+/// Undoes [`add_root`] for the same range.
+pub(crate) fn remove_root(range: Range<usize>) {
+    __lsan_unregister_root_region(range.start, range.len());
+}
+
+/// Memory that is a root while this lives.
 pub(crate) struct Root(Range<usize>);
 
 impl Root {
-    /// `range` is not empty.
     pub(crate) fn new(range: Range<usize>) -> Root {
-        __lsan_register_root_region(range.start, range.len());
+        add_root(range.clone());
         Root(range)
     }
 }
 
 impl Drop for Root {
     fn drop(&mut self) {
-        __lsan_unregister_root_region(self.0.start, self.0.len());
+        remove_root(self.0.clone());
     }
 }

@@ -4,7 +4,8 @@
 //! The linker prefers these definitions to the library's. On a thread without an [`Interceptor`] each
 //! passes its call on. They exist only with the feature `sim`.
 
-use std::cell::Cell;
+use super::thread_state::{self, Word};
+use std::ptr;
 use std::time::Duration;
 
 /// What answers a thread's calls. None of these may unwind.
@@ -19,18 +20,33 @@ pub(crate) struct Interceptor {
     pub(crate) thread_refused: fn(),
 }
 
-thread_local! {
-    static INTERCEPTOR: Cell<Option<&'static Interceptor>> = const { Cell::new(None) };
-}
-
 /// Sets the calling thread's interceptor.
 pub(crate) fn intercept(interceptor: Option<&'static Interceptor>) {
-    INTERCEPTOR.set(interceptor);
+    let pointer = interceptor.map_or(ptr::null(), ptr::from_ref);
+    thread_state::replace(Word::Interceptor, pointer.cast());
+}
+
+fn interceptor() -> Option<&'static Interceptor> {
+    // SAFETY: the word is null, or was made from such a reference.
+    unsafe {
+        thread_state::load(Word::Interceptor)
+            .cast::<Interceptor>()
+            .as_ref()
+    }
+}
+
+/// Lets the calls in `f`, which are the runtime's own, reach the C library. `f` must not panic.
+pub(crate) fn unintercepted<R>(f: impl FnOnce() -> R) -> R {
+    let interceptor = interceptor();
+    intercept(None);
+    let result = f();
+    intercept(interceptor);
+    result
 }
 
 #[cfg(all(feature = "sim", target_os = "linux"))]
 mod definitions {
-    use super::INTERCEPTOR;
+    use super::interceptor;
     use libc::{c_int, c_uint, c_void, clockid_t, timespec};
     use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
     use std::time::Duration;
@@ -56,12 +72,6 @@ mod definitions {
             cache.store(next, Relaxed);
         }
         next
-    }
-
-    /// Not inlined: the caller may be a migrating task.
-    #[inline(never)]
-    fn interceptor() -> Option<&'static super::Interceptor> {
-        INTERCEPTOR.get()
     }
 
     /// `None` outside a simulation, and for the clocks of CPU time.

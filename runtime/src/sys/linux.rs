@@ -107,6 +107,17 @@ pub(crate) fn release_free_heap() {
     };
 }
 
+pub(crate) fn is_main_thread() -> bool {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::syscall(libc::SYS_gettid) == std::process::id().into() }
+}
+
+/// The kernel keeps the first 15 bytes.
+pub(super) fn set_thread_name(name: &std::ffi::CStr) {
+    // SAFETY: the name is a C string.
+    unsafe { libc::prctl(libc::PR_SET_NAME, name.as_ptr()) };
+}
+
 /// The calling OS thread's own stack.
 pub(crate) fn thread_stack() -> io::Result<Range<usize>> {
     let (mut low, mut size) = (ptr::null_mut(), 0);

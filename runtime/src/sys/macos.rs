@@ -43,6 +43,16 @@ pub(super) fn check_room_for_guards(_in_use: usize) -> io::Result<()> {
 /// The system allocator returns free pages by itself.
 pub(crate) fn release_free_heap() {}
 
+pub(crate) fn is_main_thread() -> bool {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::pthread_main_np() == 1 }
+}
+
+pub(super) fn set_thread_name(name: &std::ffi::CStr) {
+    // SAFETY: the name is a C string. One that is too long is refused.
+    unsafe { libc::pthread_setname_np(name.as_ptr()) };
+}
+
 /// The calling OS thread's own stack.
 pub(crate) fn thread_stack() -> io::Result<Range<usize>> {
     // SAFETY: both calls only read the calling thread's record.

@@ -173,6 +173,16 @@ pub(crate) fn exit_at_once(report: &str) -> ! {
     unsafe { libc::_exit(101) }
 }
 
+/// Flushes the buffers of std and C, and ends the process.
+pub(crate) fn exit_without_destructors(code: c_int) -> ! {
+    let _ = io::stdout().flush();
+    // SAFETY: null stands for every stream, and `_exit` has no preconditions.
+    unsafe {
+        libc::fflush(ptr::null_mut());
+        libc::_exit(code)
+    }
+}
+
 pub(crate) fn in_forked_children(callback: extern "C" fn()) {
     // SAFETY: the callback is a safe function.
     unsafe { libc::pthread_atfork(None, None, Some(callback)) };

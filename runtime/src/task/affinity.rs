@@ -1,5 +1,6 @@
 //! Which threads may run a task.
 
+use super::Task;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, Ordering::Relaxed};
 
 /// The home of a task that has not started and may still start anywhere.
@@ -23,6 +24,10 @@ pub(crate) struct Affinity {
     home: AtomicU16,
     kind: Kind,
     bound: AtomicBool,
+    /// The task holds a mutex that the kernel takes for its worker's.
+    holds_kernel_mutex: AtomicBool,
+    /// So its waits block that worker.
+    keeps_worker: AtomicBool,
     /// The times that the task has yielded, up to `WAITED`.
     pauses: AtomicU8,
 }
@@ -34,6 +39,8 @@ impl Affinity {
             home: AtomicU16::new(NO_HOME),
             kind,
             bound: AtomicBool::new(false),
+            holds_kernel_mutex: AtomicBool::new(false),
+            keeps_worker: AtomicBool::new(false),
             pauses: AtomicU8::new(0),
         }
     }
@@ -79,12 +86,22 @@ impl Affinity {
         }
     }
 
-    /// The task has left its stack. std counts panics by thread, so one that may be unwinding must
-    /// resume where it is.
+    /// The task has left its stack.
     #[inline]
-    pub(super) fn suspended(&self, panicking: bool) {
-        self.bound
-            .store(self.kind == Kind::Pinned || panicking, Relaxed);
+    pub(super) fn suspended(&self) {
+        let must_return = self.kind == Kind::Pinned || self.holds_kernel_mutex();
+        self.bound.store(must_return, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn holds_kernel_mutex(&self) -> bool {
+        self.holds_kernel_mutex.load(Relaxed)
+    }
+
+    /// Whether no other task may have the task's thread while it waits.
+    #[inline]
+    pub(super) fn has_thread_to_itself(&self) -> bool {
+        self.kind == Kind::Thread || self.keeps_worker.load(Relaxed)
     }
 
     /// Whether the task has parked other than to join, or has yielded more than once.
@@ -106,5 +123,24 @@ impl Affinity {
         };
         self.pauses.store(pauses, Relaxed);
         pauses == WAITED
+    }
+}
+
+impl Task {
+    /// Records whether the calling task holds a mutex whose owner the kernel knows.
+    ///
+    /// To the kernel, any other task on the same worker would own that mutex too. So the holder keeps
+    /// its worker to itself, and a spare takes over. If there can be no spare, or other tasks may be
+    /// pinned beside it, that could leave it waiting for ever, so it parks and comes back.
+    pub(super) fn hold_kernel_mutex(&self, holds: bool) {
+        let Affinity {
+            kind,
+            holds_kernel_mutex,
+            keeps_worker,
+            ..
+        } = &self.affinity;
+        let has_spares = self.scheduler().is_some_and(|own| own.common().has_spares);
+        holds_kernel_mutex.store(holds, Relaxed);
+        keeps_worker.store(holds && has_spares && *kind == Kind::Migrating, Relaxed);
     }
 }

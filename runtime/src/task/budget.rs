@@ -1,12 +1,9 @@
 //! The yields that a busy task is made to take, and the places where it must not take one.
 //!
 //! A task gets a budget of operations for each turn, and yields at the first call that could wait
-//! once the budget is spent. Two kinds of call put that yield off:
-//!
-//! - A call that cannot wait, such as `try_recv`. Programs make these while holding an OS lock, and
-//!   the next task to take that lock would block the worker for good.
-//! - Any call made while the thread is panicking. If a panic hook switched tasks and the next task
-//!   panicked too, std would abort the process.
+//! once the budget is spent. A call that cannot wait, such as `try_recv`, puts that yield off:
+//! programs make these while holding an OS lock, and the next task to take that lock would block
+//! the worker.
 //!
 //! A task that makes only such calls runs up an *overdraft*. One that reaches [`MAX_OVERDRAFT`] is
 //! polling for something that another task must do, so it yields after all. From then on it is
@@ -22,8 +19,6 @@ use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, Ordering::Relaxed};
 /// The operations that a task may do in one turn. A lock or a channel costs one.
 const PER_TURN: u16 = 1024;
 const MAX_OVERDRAFT: u32 = 1 << 20;
-/// What a safepoint that is past its time slice adds to the overdraft.
-const SAFEPOINT_COST: u16 = 16;
 
 /// Only the task itself uses its budget.
 pub(super) struct Budget {
@@ -95,8 +90,6 @@ impl Task {
             } else {
                 self.pause_if_stopping();
             }
-        } else if std::thread::panicking() {
-            self.yield_unless_unwinding(cost);
         } else if self.budget.polls.load(Relaxed)
             || (limit != Deadline::PAST && !limit.has_passed())
         {
@@ -111,21 +104,7 @@ impl Task {
 
     /// Gives way at a safepoint whose flag is raised.
     pub(crate) fn preempt(&self) {
-        if self.can_switch() && std::thread::panicking() {
-            self.yield_unless_unwinding(SAFEPOINT_COST);
-        } else {
-            Carrier::with_current(|carrier| carrier.map(|carrier| carrier.preempted.set(true)));
-            self.yield_now();
-        }
-    }
-
-    /// std has one panicking flag for each thread. If it was set by a task that is now parked, this
-    /// task is probably not panicking, and must in the end let that one finish.
-    fn yield_unless_unwinding(&self, cost: u16) {
-        if !Carrier::may_be_unwinding(self.id) && self.budget.overdraw(cost) {
-            self.yield_now();
-        } else {
-            self.pause_if_stopping();
-        }
+        Carrier::with_current(|carrier| carrier.map(|carrier| carrier.preempted.set(true)));
+        self.yield_now();
     }
 }

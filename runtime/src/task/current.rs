@@ -1,27 +1,26 @@
 //! The task that the calling OS thread is running.
 //!
-//! Like every thread-local of the runtime, it is read only in functions that are never inlined. See
-//! [`per_thread`](crate::support::per_thread) for why.
+//! It is a word of the [thread's state](thread_state), and comes from `Arc::as_ptr`. Whoever sets it
+//! keeps the `Arc` until it is unset.
 #![allow(unsafe_code)]
 
 use super::{Task, spawn};
 use crate::support::defer::defer;
-use crate::sys::HandlerPointer;
+use crate::sys::thread_state::{self, Word};
+use crate::sys::{HandlerPointer, caller};
 use crate::world::Membership;
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::mem::{self, ManuallyDrop};
 use std::ptr;
 use std::sync::Arc;
 
 thread_local! {
-    /// From `Arc::as_ptr`. Whoever sets it keeps the `Arc` until it is unset.
-    static TASK: Cell<*const Task> = const { Cell::new(ptr::null()) };
     static PLAIN: RefCell<Option<PlainThread>> = const { RefCell::new(None) };
     static EXIT_GUARD: ExitGuard = const { ExitGuard };
 }
 
-/// A worker's thread-locals are destroyed in the middle of a task only if that task has called
-/// `exit`. This is the oldest, so it goes last, just before the `atexit` handlers run. If one of
+/// A worker's thread-locals are destroyed in the middle of a task only if that task shares them and
+/// has called `exit`. This is the oldest, so it goes last, just before the `atexit` handlers run. If one of
 /// those waits, it must not resume a task that has borrowed a destroyed thread-local.
 struct ExitGuard;
 
@@ -38,9 +37,9 @@ pub(crate) fn guard_against_exit() {
     EXIT_GUARD.with(|_| ());
 }
 
-#[inline(never)]
+#[inline(always)]
 fn task_pointer() -> *const Task {
-    TASK.get()
+    thread_state::load(Word::Task).cast()
 }
 
 /// The task of a thread that Sapwood did not start, which ends with the thread.
@@ -52,10 +51,10 @@ struct PlainThread {
 impl PlainThread {
     fn new(name: Option<&str>) -> PlainThread {
         let task = Arc::new(spawn::plain_thread(name));
-        TASK.set(Arc::as_ptr(&task));
+        thread_state::replace(Word::Task, Arc::as_ptr(&task).cast());
         PlainThread {
             task,
-            _exposed: expose_to_fault_handler(),
+            _exposed: thread_state::expose_to_signal_handlers(),
         }
     }
 }
@@ -66,7 +65,7 @@ impl Drop for PlainThread {
         if task_pointer() == Arc::as_ptr(&self.task) {
             self.task.locals.drop_all();
             Membership::end();
-            TASK.set(ptr::null());
+            thread_state::replace(Word::Task, ptr::null());
         }
     }
 }
@@ -84,7 +83,7 @@ fn adopt_thread() -> *const Task {
         let late = PlainThread::new(None);
         crate::sys::at_thread_exit(move || drop(late));
     }
-    TASK.get()
+    task_pointer()
 }
 
 /// Calls `f` with the caller's task. `f` may park.
@@ -99,26 +98,25 @@ pub(crate) fn with_task<R>(f: impl FnOnce(&Arc<Task>) -> R) -> R {
     f(&ManuallyDrop::new(unsafe { Arc::from_raw(pointer) }))
 }
 
-/// Lets [`peek_task`] find this thread's tasks, until the result is dropped.
-#[inline(never)]
-pub(crate) fn expose_to_fault_handler() -> HandlerPointer {
-    HandlerPointer::set(TASK.with(Cell::as_ptr).cast())
-}
-
 /// Calls `f` with the caller's task if it has one. Safe in a signal handler, since it does not
 /// look up a thread-local.
-pub(crate) fn peek_task(f: impl FnOnce(&Task)) {
-    // SAFETY: the pointer is null or the address of this thread's `TASK`.
-    if let Some(task) = unsafe { HandlerPointer::get().cast::<*const Task>().as_ref() } {
-        // SAFETY: as in `with_task`.
-        unsafe { task.as_ref() }.map(f);
-    }
+pub(crate) fn peek_task<R>(f: impl FnOnce(&Task) -> R) -> Option<R> {
+    // SAFETY: as in `with_task`.
+    unsafe { thread_state::peek(Word::Task).cast::<Task>().as_ref() }.map(f)
+}
+
+/// Tells the functions of libc that we define how to ask about their caller.
+pub(crate) fn answer_for_libc() {
+    caller::set_answers(caller::Tasks {
+        stack: || peek_task(|task| task.scheduler().map(|_| task.frames.guard_and_usable()))?,
+        set_holds_kernel_mutex: |holds| _ = peek_task(|task| task.hold_kernel_mutex(holds)),
+    });
 }
 
 /// Makes `task` current while `f` runs. `f` must return on the thread that called it.
 #[inline(always)]
 pub(super) fn run_as<R>(task: &Arc<Task>, f: impl FnOnce() -> R) -> R {
-    let outer = TASK.replace(Arc::as_ptr(task));
-    let _restore = defer(|| TASK.set(outer));
+    let outer = thread_state::replace_task(Arc::as_ptr(task).cast());
+    let _restore = defer(|| _ = thread_state::replace_task(outer));
     f()
 }

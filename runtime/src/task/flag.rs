@@ -1,22 +1,22 @@
 //! A setting that a task turns on for a stretch of its own code.
 
 use crate::support::defer::defer;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+/// It counts the stretches, because those of two foreign coroutines in one task need not nest.
 #[derive(Default)]
-pub(super) struct ScopedFlag(AtomicBool);
+pub(super) struct ScopedFlag(AtomicU32);
 
 impl ScopedFlag {
     #[inline]
     pub(super) fn is_raised(&self) -> bool {
-        self.0.load(Relaxed)
+        self.0.load(Relaxed) != 0
     }
 
-    /// Raises the flag until the result is dropped. Stretches nest.
+    /// Raises the flag until the result is dropped.
     #[inline]
     pub(super) fn raise(&self) -> impl Drop {
-        let before = self.is_raised();
-        self.0.store(true, Relaxed);
-        defer(move || self.0.store(before, Relaxed))
+        self.0.store(self.0.load(Relaxed) + 1, Relaxed);
+        defer(|| self.0.store(self.0.load(Relaxed) - 1, Relaxed))
     }
 }

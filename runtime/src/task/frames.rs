@@ -40,7 +40,7 @@ impl Frames {
         self.set_bounds(stack.usable(), stack.guard_size());
     }
 
-    fn set_bounds(&self, usable: Range<usize>, guard: usize) {
+    pub(super) fn set_bounds(&self, usable: Range<usize>, guard: usize) {
         self.base.store(usable.end, Relaxed);
         self.low.store(usable.start, Relaxed);
         self.guard.store(guard, Relaxed);
@@ -169,6 +169,12 @@ impl Frames {
         self.outer
             .store(ptr::from_ref(&snapshot).cast_mut(), Relaxed);
         let _restore = defer(|| {
+            if !ptr::eq(self.outer.load(Relaxed), &snapshot) {
+                // The chain would be left pointing into a frame that has gone.
+                let why = "a task's `with_stack` and `declare_stack` calls must end in the reverse \
+                           of the order in which they began, and two coroutines have mixed them";
+                sys::abort(format_args!("{why}"));
+            }
             self.outer.store(snapshot.outer.cast_mut(), Relaxed);
             self.set_bounds(usable, guard);
         });

@@ -15,6 +15,7 @@
 //! may borrow from it. The registry keeps every unfinished task alive.
 #![allow(unsafe_code)]
 
+use super::panic_count::SetAside;
 use super::state::{Mark, WakeAction};
 use super::{Carrier, Route, Task, current};
 use crate::stack::Stack;
@@ -67,12 +68,14 @@ pub(super) struct Coroutine {
     /// Belongs to the holder of the task's `Runnable`.
     inner: UnsafeCell<Option<ManuallyDrop<Inner>>>,
     /// Likewise. Present while `inner` is.
-    stack: Cell<Option<ManuallyDrop<Stack>>>,
+    stack: UnsafeCell<Option<ManuallyDrop<Stack>>>,
+    /// Likewise. Present while a task that shares its thread-locals is suspended as it unwinds.
+    panics: UnsafeCell<Option<ManuallyDrop<Box<SetAside>>>>,
 }
 
 // SAFETY: each field has one user at a time, as said above, and handing over a `Runnable`
 // synchronises. `Runnable::resume` lets a started stack change threads only if the task is
-// `Migrating`, which takes an `unsafe` promise from the program.
+// `Migrating`. Then its thread-locals go with it, or else the program has made an `unsafe` promise.
 unsafe impl Sync for Coroutine {}
 // SAFETY: as above. Dropping the last reference drops no coroutine, on whichever thread.
 unsafe impl Send for Coroutine {}
@@ -120,7 +123,7 @@ impl Runnable {
     #[inline]
     pub(crate) fn prefetch_task(&self) {
         let task = Arc::as_ptr(&self.0).addr();
-        let hot = std::mem::offset_of!(Task, coroutine) + 32;
+        let hot = std::mem::offset_of!(Task, coroutine) + size_of::<Coroutine>();
         (0..=hot.div_ceil(64)).for_each(|line| crate::sys::prefetch(task + line * 64));
     }
 
@@ -135,7 +138,6 @@ impl Runnable {
     pub(crate) fn give_stack(&mut self, stack: Stack) {
         self.0.frames.set_stack(&stack);
         let (base, limit) = (stack.base(), stack.limit());
-        self.0.coroutine.stack.set(Some(ManuallyDrop::new(stack)));
         let inner = Inner::with_stack(Bounds { base, limit }, |yielder, ()| {
             current::with_task(|task| {
                 task.coroutine.yielder.set(Some(yielder.into()));
@@ -144,7 +146,10 @@ impl Runnable {
             });
         });
         // SAFETY: `self` is the task's one `Runnable`.
-        unsafe { *self.0.coroutine.inner.get() = Some(ManuallyDrop::new(inner)) };
+        unsafe {
+            *self.0.coroutine.stack.get() = Some(ManuallyDrop::new(stack));
+            *self.0.coroutine.inner.get() = Some(ManuallyDrop::new(inner));
+        }
     }
 
     /// Runs the task on the calling thread, whose carrier is `carrier`.
@@ -154,16 +159,36 @@ impl Runnable {
         task.affinity.resuming_on(carrier.worker);
         // SAFETY: the task's one `Runnable` was just consumed, and no other exists before
         // `Parking::commit`.
-        let slot = unsafe { &mut *task.coroutine.inner.get() };
-        let inner = slot
-            .as_mut()
-            .expect("a task is given a stack before it runs");
-        let outcome = current::run_as(&task, || inner.resume(()));
-        let panicking = std::thread::panicking();
-        carrier.task_left(task.id, panicking);
+        let (slot, stack, panics) = unsafe {
+            let Coroutine {
+                inner,
+                stack,
+                panics,
+                ..
+            } = &task.coroutine;
+            (&mut *inner.get(), &*stack.get(), &mut *panics.get())
+        };
+        let (Some(inner), Some(stack)) = (&mut *slot, stack) else {
+            unreachable!("a task is given a stack before it runs");
+        };
+        let outcome = current::run_as(&task, || match stack.descriptor() {
+            // SAFETY: the descriptor belongs to the stack, which only we may run, and a worker is a
+            // real thread. On this side of the switch a resume uses no thread-local.
+            Some(descriptor) => unsafe { descriptor.run(|| inner.resume(())) },
+            None => {
+                if panics.is_some() {
+                    drop(panics.take().map(ManuallyDrop::into_inner));
+                }
+                let outcome = inner.resume(());
+                if let Some(taken) = SetAside::take() {
+                    *panics = Some(ManuallyDrop::new(taken));
+                }
+                outcome
+            }
+        });
         match outcome {
             CoroutineResult::Yield(why) => {
-                task.affinity.suspended(panicking);
+                task.affinity.suspended();
                 match why {
                     Suspend::Yield => Outcome::Yielded(Runnable(task)),
                     _ => Outcome::Parking(Parking(task), why),
@@ -203,7 +228,8 @@ impl Slot {
 impl Finished {
     #[inline(always)]
     pub(crate) fn into_parts(self) -> (Arc<Task>, Stack) {
-        let stack = self.0.coroutine.stack.take().expect("it has just run");
+        // SAFETY: this stands for the task's one `Runnable`.
+        let stack = unsafe { (*self.0.coroutine.stack.get()).take() }.expect("it has just run");
         if self.0.vm.has_hooks() {
             stack.unpoison();
         }

@@ -14,6 +14,8 @@ use std::time::Duration;
 /// What a dump says that a task waits on. The second reference makes it fit in an atomic word.
 pub(crate) type WaitReason = &'static &'static str;
 
+pub(crate) const BLOCKING_JOB: &str = "blocking job";
+
 /// The latest wait of a task.
 pub(super) struct LastWait {
     pub(super) reason: Reason,
@@ -76,7 +78,7 @@ impl fmt::Display for Label<'_> {
 
 /// How a message says where a task came from.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Source {
+pub(crate) enum Source {
     Rust(&'static Location<'static>),
     C(CallSite),
     PlainThread,
@@ -163,7 +165,7 @@ impl Task {
         self.call_site
     }
 
-    pub(super) fn source(&self) -> Source {
+    pub(crate) fn source(&self) -> Source {
         match self.call_site {
             Some(site) => Source::C(site),
             None if self.scheduler().is_none() => Source::PlainThread,
@@ -173,7 +175,18 @@ impl Task {
 
     /// Whether the task is parked with no deadline, and no wake is on its way.
     pub(crate) fn waits_for_ever(&self) -> bool {
-        self.state.load().is_parked() && self.last_wait.deadline.load() == Deadline::NEVER
+        self.parked_until() == Some(Deadline::NEVER)
+    }
+
+    /// If the task is parked, when its wait gives up.
+    pub(crate) fn parked_until(&self) -> Option<Deadline> {
+        let is_parked = self.state.load().is_parked();
+        is_parked.then(|| self.last_wait.deadline.load())
+    }
+
+    /// Whether its last wait was for a job on a pool, which goes on by itself.
+    pub(crate) fn waits_for_job(&self) -> bool {
+        self.last_wait.reason.get() == BLOCKING_JOB
     }
 
     pub(super) fn label(&self) -> Label<'_> {

@@ -2,6 +2,7 @@
 
 use super::Task;
 use super::state::{Mark, Snapshot};
+use crate::support::defer::contain_panic;
 use crate::support::fault;
 use crate::wait_queue::{Ticket, WaitQueue, Wakers};
 use parking_lot::Mutex;
@@ -45,10 +46,13 @@ impl Task {
     #[inline]
     pub(crate) fn remove_joiner(&self, Joiner(ticket): Joiner) {
         let mut joiners = self.join.0.lock();
-        match ticket.zip(joiners.others.as_mut()) {
-            Some((ticket, others)) => others.remove(ticket),
-            None => joiners.first = None,
-        }
+        let (first, other) = match ticket.zip(joiners.others.as_mut()) {
+            Some((ticket, others)) => (None, others.withdraw(ticket)),
+            None => (joiners.first.take(), None),
+        };
+        // A future's waker may be anybody's code.
+        drop(joiners);
+        drop((first, other));
     }
 
     /// Publishes the end of a task that is off its stack for good.
@@ -69,8 +73,10 @@ impl Task {
             let others = joiners.others.as_deref_mut().map(WaitQueue::pop_all);
             let first = joiners.first.take();
             drop(joiners);
-            first.into_iter().for_each(Waker::wake);
-            others.into_iter().for_each(Wakers::wake);
+            first
+                .into_iter()
+                .for_each(|first| contain_panic(|| first.wake()));
+            others.into_iter().for_each(Wakers::wake_contained);
         }
     }
 

@@ -25,7 +25,7 @@ impl From<ThreadId> for ShortId {
     }
 }
 
-/// The task that took a mutex last. It is for reports, and orders nothing.
+/// The task that holds a mutex, or zero for a moment as it changes hands. It is for reports, and orders nothing.
 #[repr(transparent)]
 pub(crate) struct Holder(AtomicU32);
 
@@ -37,6 +37,15 @@ impl Holder {
     #[inline]
     pub(crate) fn set(&self, task: ShortId) {
         self.0.store(task.0, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn clear(&self) {
+        self.0.store(0, Relaxed);
+    }
+
+    pub(crate) fn get(&self) -> ShortId {
+        ShortId(self.0.load(Relaxed))
     }
 }
 
@@ -109,6 +118,6 @@ pub(crate) fn awaited_lock() -> Option<(u64, ShortId)> {
     (word.addr() & 1 != 0).then(|| {
         // SAFETY: the bit is set only while `waiting_for` borrows the record, further up this stack.
         let lock = unsafe { &*word.map_addr(|address| address & !1).cast::<LockWait<'_>>() };
-        (lock.name, ShortId(lock.holder.0.load(Relaxed)))
+        (lock.name, lock.holder.get())
     })
 }

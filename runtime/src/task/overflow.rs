@@ -10,8 +10,9 @@ use crate::sys::{self, SignalStack};
 use std::cell::Cell;
 use std::ops::Range;
 
-/// The size of stack that [`with_signal_stack`] wants.
-pub(crate) const SIGNAL_STACK: usize = 64 << 10;
+/// The size of stack that [`with_signal_stack`] wants. wasmtime replaces a smaller one with its own,
+/// which it unmaps with the task's thread-locals, while the worker still has it.
+pub(crate) const SIGNAL_STACK: usize = 256 << 10;
 
 /// Installs the fault handler for the process, once.
 pub(crate) fn install_handler() {
@@ -23,7 +24,7 @@ pub(crate) fn install_handler() {
 pub(crate) fn with_signal_stack<R>(stack: &mut Stack, f: impl FnOnce() -> R) -> R {
     // SAFETY: the stack is borrowed for longer than `_installed` lives.
     let _installed = unsafe { SignalStack::install(stack.usable()) };
-    let _exposed = current::expose_to_fault_handler();
+    let _exposed = sys::thread_state::expose_to_signal_handlers();
     f()
 }
 

@@ -68,7 +68,7 @@ impl Task {
     /// If the calling task can hand its thread to another task, reads from its carrier.
     #[inline(always)]
     fn with_carrier<R>(&self, read: impl FnOnce(&Carrier) -> R) -> Option<R> {
-        if self.affinity.kind() == Kind::Thread || self.vm.holds_thread() {
+        if self.affinity.has_thread_to_itself() || self.vm.holds_thread() {
             return None;
         }
         Carrier::with_current(|carrier| carrier.map(|carrier| read(carrier)))
@@ -196,7 +196,8 @@ impl Task {
                 // A spurious return is only a spurious wake.
                 match deadline {
                     Deadline::NEVER => {
-                        let _dormant = Dormant::in_wait(self);
+                        let plain = self.scheduler().is_none().then_some(self);
+                        let _dormant = Dormant::in_wait(plain);
                         drop(woken.wait(held));
                     }
                     _ => drop(woken.wait_timeout(held, deadline.remaining())),

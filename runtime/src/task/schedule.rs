@@ -41,6 +41,8 @@ pub(crate) struct Common {
     /// Those that were loaded when the scheduler started.
     pub(crate) cxx: CxxRuntimes,
     pub(crate) slices: Slices,
+    /// Whether a spare can stand in for a worker that is blocked.
+    pub(crate) has_spares: bool,
     /// The variable that the report of a stack overflow names.
     pub(crate) stack_variable: String,
     /// For a local runtime, the one thread that runs its tasks.

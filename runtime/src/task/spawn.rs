@@ -5,13 +5,14 @@ use super::group::Groups;
 use super::info::{LastWait, Origin};
 use super::state::{Mark, State};
 use super::vm::{Hook, VmState};
-use super::{Carrier, Group, Kind, SchedulerRef, Task, ThreadId, current, overflow};
+use super::{Carrier, Group, Kind, SchedulerRef, Task, ThreadId, current};
 use super::{affinity::Affinity, budget::Budget, limits::Limits};
 use crate::clock::Deadline;
 use crate::stack::{Stack, sanitizer};
 use crate::support::call_site::CallSite;
 use crate::support::defer::contain_panic;
 use crate::support::per_thread::PerThread;
+use crate::support::simulation::{self, Simulation};
 use std::io;
 use std::panic::Location;
 use std::sync::Arc;
@@ -31,6 +32,7 @@ pub(crate) struct Options {
     /// `None` follows the runtime.
     pub(crate) migrates: Option<bool>,
     pub(crate) home: Option<Home>,
+    pub(crate) has_own_thread: bool,
     pub(crate) slot: AtomicPtr<()>,
     pub(crate) root: AtomicPtr<()>,
     pub(crate) deadline: Option<Deadline>,
@@ -88,10 +90,14 @@ impl Task {
     /// The whole of a task, on its own stack. Never unwinds.
     #[inline]
     pub(super) fn run(&self) {
+        simulation::with(Simulation::seed_thread_locals);
         self.call_hook(Hook::Start);
         self.call_closure(None);
         self.locals.drop_all();
         self.call_hook(Hook::Exit);
+        if self.affinity.holds_kernel_mutex() {
+            crate::sys::abandon_kernel_mutexes();
+        }
         if self.vm.has_hooks() {
             // The exit hook may have made task-locals. No hook follows it, so their destructors
             // must not suspend the task.
@@ -104,14 +110,21 @@ impl Task {
         }
     }
 
-    /// Runs a task of the thread backend on the calling thread.
+    /// Runs a task of the thread backend on the calling thread: on `stack`, or else on the thread's
+    /// own, whose guard has `guard` bytes.
     ///
     /// Never inlined: a dump knows by this name where the task's frames end.
     #[inline(never)]
-    pub(crate) fn run_on_thread(self: &Arc<Self>, stack: &mut Stack, signal_stack: &mut Stack) {
-        self.frames.set_stack(stack);
-        overflow::with_signal_stack(signal_stack, || {
-            current::run_as(self, || stack.run(|| self.run()));
+    pub(crate) fn run_on_thread(self: &Arc<Self>, stack: Option<&mut Stack>, guard: usize) {
+        current::run_as(self, || match stack {
+            Some(stack) => {
+                self.frames.set_stack(stack);
+                stack.run(|| self.run());
+            }
+            None => {
+                self.frames.set_bounds(self.frames.bounds(), guard);
+                self.run();
+            }
         });
     }
 

@@ -4,11 +4,12 @@
 use super::{JoinHandle, LocalJoinHandle, Scope, ScopedJoinHandle, Thread};
 use crate::Handle;
 use crate::runtime::{self, LocalRuntime};
-use crate::scheduler::Context;
+use crate::scheduler::{Context, hosted};
 use crate::support::per_thread::PerThread;
 use crate::task::{Carrier, Home, Options, RawJoinHandle};
 use std::marker::PhantomData;
 use std::panic::{self, Location};
+use std::sync::Arc;
 use std::sync::atomic::AtomicPtr;
 use std::{fmt, io};
 
@@ -45,7 +46,27 @@ impl Builder {
         self
     }
 
-    /// Keeps the task on the OS thread that starts it, even if its runtime migrates tasks.
+    /// Runs the task on an OS thread of its own, in any runtime. Its deadlines, its cancellation and
+    /// its joins work as ever.
+    ///
+    /// This is for code that needs the kernel's idea of a thread: `gettid`, a signal mask, credentials,
+    /// or a `pthread_t` that other threads signal. A simulation and [`spawn_local`](Builder::spawn_local)
+    /// refuse it.
+    ///
+    /// ```
+    /// # use sapwood_runtime as sapwood;
+    /// use sapwood::thread::{self, Builder};
+    ///
+    /// let task = Builder::new().own_thread().spawn(thread::worker_index)?;
+    /// assert_eq!(task.join().unwrap(), None);
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub fn own_thread(mut self) -> Builder {
+        self.0.has_own_thread = true;
+        self
+    }
+
+    /// Keeps the task on the worker that starts it. It then waits whenever that worker is stuck.
     pub fn pinned(mut self) -> Builder {
         self.0.migrates = Some(false);
         self
@@ -83,11 +104,13 @@ impl Builder {
         self
     }
 
-    /// Lets the task resume on another worker after any wait. The thread backend ignores this.
+    /// Lets the task resume on another worker after any wait, even if it shares its worker's
+    /// thread-locals or was given a worker. The thread backend ignores this.
     ///
     /// # Safety
     ///
-    /// Across a call that can park or yield, the task must hold nothing that is tied to its OS
+    /// Nothing is asked of a task that has [its own thread-locals](Handle::has_own_thread_locals).
+    /// Across a call that can park or yield, any other must hold nothing that is tied to its OS
     /// thread, on its stack or in its task-locals: no reference to a `thread_local!` or to `errno`,
     /// no value that shares unsynchronised state with one, and no OS-level lock. The compiler may
     /// keep a thread-local's address for the length of a function, inlined callees included.
@@ -155,6 +178,10 @@ impl Builder {
             let why = "`spawn_local` works only inside a `LocalRuntime`, on its thread";
             return Err(io::Error::new(io::ErrorKind::Unsupported, why));
         }
+        if self.0.has_own_thread {
+            let why = "a task from `spawn_local` cannot have a thread of its own";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
+        }
         // SAFETY: nothing is borrowed, the runtime runs its tasks only on this thread, and the
         // handle cannot leave it.
         unsafe { self.launch(None, f) }.map(|task| LocalJoinHandle(task, PhantomData))
@@ -178,9 +205,19 @@ impl Builder {
         }
         self.0.deadline = Some(crate::deadline::current());
         self.0.group = Some(scope.group.clone());
+        // The scope's owner could not both wait for the child and run it.
+        let is_owners = |own: &Arc<Context>| {
+            own.scheduler()
+                .host()
+                .is_some_and(|host| Some(host) == scope.plain_owner)
+        };
+        let default = match Context::with_current(|own| own.is_some_and(is_owners)) {
+            true => Some(runtime::start_default()?.handle().context()),
+            false => None,
+        };
         // SAFETY: `'scope` lasts until every listed child has ended, and the child is listed before
         // this call, which itself borrows the scope, returns.
-        let child = unsafe { self.launch(scope.runtime.as_deref(), f) }?;
+        let child = unsafe { self.launch(scope.runtime.as_deref().or(default), f) }?;
         scope.group.add(&child.thread().0);
         Ok(ScopedJoinHandle(child, PhantomData))
     }
@@ -278,7 +315,11 @@ pub(crate) fn spawn_in_place_of_thread<T: Send + 'static>(
 /// Runs `f` as a task of `handle`'s runtime, and passes on its result or its panic.
 #[track_caller]
 pub(crate) fn run_on<F: FnOnce() -> T + Send, T: Send>(handle: &Handle, f: F) -> T {
-    let _loan = Carrier::lend();
+    let (loan, _lender) = (hosted::lend(), Carrier::count_lender());
+    let f = move || {
+        let _loan = loan;
+        f()
+    };
     // SAFETY: the task is joined before this returns, and nothing in between can unwind.
     let task = unsafe { Builder::new().launch(Some(handle.context()), f) };
     super::join::join(super::spawned(task)).unwrap_or_else(|payload| panic::resume_unwind(payload))

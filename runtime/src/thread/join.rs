@@ -2,10 +2,12 @@
 
 use super::{Result, Thread};
 use crate::task::current::with_task;
-use crate::task::{RawJoinHandle, Schedule, Task};
+use crate::task::{Joiner, Kind, RawJoinHandle, Schedule, Task};
 use crate::wait::Wait;
 use crate::{Deadline, WaitError};
 use std::marker::PhantomData;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 use std::{fmt, result};
 
 fn wait_for<T>(task: &RawJoinHandle<T>, wait: Wait) -> result::Result<(), WaitError> {
@@ -16,7 +18,10 @@ fn wait_for<T>(task: &RawJoinHandle<T>, wait: Wait) -> result::Result<(), WaitEr
 /// Whether `task` belongs to a local runtime of the calling thread, and the caller does not.
 #[inline(never)]
 fn waits_for_this_thread(task: &Task) -> bool {
-    task.scheduler().is_some_and(|theirs| {
+    let theirs = task
+        .scheduler()
+        .filter(|_| task.affinity.kind() != Kind::Thread);
+    theirs.is_some_and(|theirs| {
         let is_ours = |ours: &dyn Schedule| std::ptr::addr_eq(ours, theirs);
         theirs.common().host.is_some_and(|host| {
             !with_task(|caller| caller.scheduler().is_some_and(is_ours))
@@ -76,7 +81,7 @@ macro_rules! join_methods {
         /// Whether the task has ended, so that [`join`](Self::join) would not wait.
         #[must_use]
         pub fn is_finished(&self) -> bool {
-            self.thread().0.is_done()
+            crate::wait::polled(self.thread().0.is_done())
         }
 
         /// The task.
@@ -97,6 +102,74 @@ pub struct JoinHandle<T>(pub(crate) RawJoinHandle<T>);
 
 impl<T> JoinHandle<T> {
     join_methods!();
+}
+
+/// Any executor can await a task.
+///
+/// ```
+/// # use sapwood_runtime as sapwood;
+/// let answer = sapwood::future::block_on(async { sapwood::thread::spawn(|| 6 * 7).await });
+/// assert_eq!(answer.unwrap(), 42);
+/// ```
+impl<T> IntoFuture for JoinHandle<T> {
+    type Output = Result<T>;
+    type IntoFuture = JoinFuture<T>;
+
+    fn into_future(self) -> JoinFuture<T> {
+        JoinFuture {
+            task: Some(self.0),
+            joiner: None,
+        }
+    }
+}
+
+/// The future of a [`JoinHandle`]. Dropping it lets the task run on, detached.
+#[must_use = "futures do nothing unless polled"]
+pub struct JoinFuture<T> {
+    /// `None` once it has been ready.
+    task: Option<RawJoinHandle<T>>,
+    joiner: Option<Joiner>,
+}
+
+impl<T> JoinFuture<T> {
+    fn withdraw_waker(&mut self) {
+        if let Some((task, joiner)) = self.task.as_ref().zip(self.joiner.take()) {
+            task.thread().0.remove_joiner(joiner);
+        }
+    }
+}
+
+impl<T> Future for JoinFuture<T> {
+    type Output = Result<T>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
+        let this = self.get_mut();
+        this.withdraw_waker();
+        let task = &this
+            .task
+            .as_ref()
+            .expect("a future is not polled after its end")
+            .thread()
+            .0;
+        this.joiner = Some(task.add_joiner(context.waker().clone()));
+        if !task.is_done() {
+            return Poll::Pending;
+        }
+        this.withdraw_waker();
+        Poll::Ready(this.task.take().expect("it was just there").into_result())
+    }
+}
+
+impl<T> Drop for JoinFuture<T> {
+    fn drop(&mut self) {
+        self.withdraw_waker();
+    }
+}
+
+impl<T> fmt::Debug for JoinFuture<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JoinFuture").finish_non_exhaustive()
+    }
 }
 
 impl<T> fmt::Debug for JoinHandle<T> {

@@ -29,7 +29,7 @@ mod scope;
 pub use crate::task::{Thread, ThreadId};
 pub use builder::Builder;
 pub(crate) use builder::{run_on, spawn_in_place_of_thread};
-pub use join::{JoinHandle, LocalJoinHandle, ScopedJoinHandle};
+pub use join::{JoinFuture, JoinHandle, LocalJoinHandle, ScopedJoinHandle};
 pub use local::{AccessError, LocalKey};
 pub use scope::{Scope, scope};
 #[doc(no_inline)]
@@ -110,14 +110,12 @@ pub fn yield_now() {
     );
 }
 
-/// Whether the calling task is unwinding from a panic.
-///
-/// [`std::thread::panicking`] answers for the whole OS thread, so it is also true while another
-/// task of the same worker is parked in the middle of unwinding.
+/// Whether the calling task is unwinding from a panic. It is what [`std::thread::panicking`] says.
 #[must_use]
+// A task that shares its thread-locals may be on another thread at the next call.
 #[inline(never)]
 pub fn panicking() -> bool {
-    std::thread::panicking() && with_task(|task| Carrier::may_be_unwinding(task.id()))
+    std::thread::panicking()
 }
 
 /// Parks the caller for at least `dur`. A sleep of zero yields.

@@ -3,8 +3,8 @@
 use super::{Builder, ScopedJoinHandle};
 use crate::Deadline;
 use crate::scheduler::Context;
-use crate::task::Group;
 use crate::task::current::with_task;
+use crate::task::{Carrier, Group};
 use crate::wait::Wait;
 use std::fmt;
 use std::marker::PhantomData;
@@ -16,6 +16,8 @@ pub struct Scope<'scope, 'env: 'scope> {
     pub(super) group: Arc<Group>,
     /// The owner's runtime. If the owner has none, each child goes to its spawner's.
     pub(super) runtime: Option<Arc<Context>>,
+    /// The owner's thread, if it has no runtime.
+    pub(super) plain_owner: Option<std::thread::ThreadId>,
     /// The owner is a local runtime's host, which cannot both wait for a child and run it.
     pub(super) blocks_runtime: bool,
     /// Both lifetimes are invariant: a shorter `'scope` would let a child borrow from the closure.
@@ -68,10 +70,12 @@ where
         blocks_runtime: runtime
             .as_ref()
             .is_some_and(|own| own.scheduler().is_caller_host()),
+        plain_owner: runtime.is_none().then(|| std::thread::current().id()),
         runtime,
         lifetimes: PhantomData,
     };
     let result = with_task(|owner| {
+        let _lender = Carrier::count_lender();
         let _open = scope.group.open(owner);
         let result = panic::catch_unwind(AssertUnwindSafe(|| f(&scope)));
         while let Some(child) = scope.group.newest_live() {

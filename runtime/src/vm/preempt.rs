@@ -2,8 +2,8 @@
 
 use crate::scheduler::Context;
 use crate::support::per_thread::PerThread;
-use crate::task::Counter;
 use crate::task::current::with_task;
+use crate::task::{Counter, Kind};
 use crate::world::{self, with_member};
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -36,13 +36,19 @@ fn give_way_if_asked() {
 ///
 /// Generated code tests it inline, with a relaxed atomic load, and never writes it.
 ///
-/// The word belongs to the OS thread. A pinned or thread-backend task may keep the address until it
-/// ends, and an attached thread until it detaches. A task that can migrate must fetch it again
+/// A task may keep the address until it ends, and an attached thread until it detaches. The exception
+/// is a task that shares its worker's thread-locals and migrates. It must fetch the address again
 /// after every call that can switch tasks, `safepoint` included; the
 /// [`resume`](super::Hooks::resume) hook is one place to do so. On a thread that belongs to no
 /// runtime the word is always zero.
 pub fn safepoint_flag() -> *const u32 {
     static NEVER_RAISED: u32 = 0;
+    let has_own_locals = Context::with_current(|own| {
+        own.is_some_and(|own| own.scheduler().config().glibc.is_some())
+    });
+    if has_own_locals && with_task(|task| task.affinity.kind() == Kind::Migrating) {
+        return safepoint_pending();
+    }
     with_member(|own| own.flag().as_ptr().cast_const()).unwrap_or(&raw const NEVER_RAISED)
 }
 

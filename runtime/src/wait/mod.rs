@@ -11,7 +11,7 @@ pub(crate) use block_on::block_on;
 
 use crate::Deadline;
 use crate::task::current::with_task;
-use crate::task::{Task, WaitReason};
+use crate::task::{Kind, Task, WaitReason};
 use std::sync::Arc;
 use std::task::Waker;
 use std::{error, fmt, io};
@@ -251,7 +251,19 @@ pub(crate) fn count_poll() {
     with_task(|task| task.spend(1, Deadline::PAST));
 }
 
-/// Whether a wake can leave the caller waiting for a thread to run on.
-pub(crate) fn shares_thread() -> bool {
-    with_task(|task| task.can_switch())
+/// Passes on the answer to a question that the caller may be asking in a loop, until it is yes.
+#[inline]
+pub(crate) fn polled(answer: bool) -> bool {
+    if !answer {
+        count_poll();
+    }
+    answer
+}
+
+/// Whether a wake can leave the caller waiting for long, because no other worker could run it.
+pub(crate) fn may_be_held_up() -> bool {
+    with_task(|task| {
+        let has_spares = task.scheduler().is_some_and(|own| own.common().has_spares);
+        task.can_switch() && (task.affinity.kind() == Kind::Pinned || !has_spares)
+    })
 }

@@ -7,6 +7,7 @@
 //! waiter hands the [`Ticket`] to [`remove`](WaitQueue::remove). In between, the waker and the
 //! waiter can pass a value through it. Wake only after releasing the owner's lock.
 
+pub(crate) mod abandoned;
 mod relay;
 
 pub(crate) use relay::{RelayQueue, WATCHDOG_DELAY};
@@ -95,7 +96,8 @@ impl<T> WaitQueue<T> {
     }
 
     /// The value of the waiter at the front.
-    pub(crate) fn first(&self) -> Option<&T> {
+    pub(crate) fn first(&mut self) -> Option<&T> {
+        self.pass_over_abandoned();
         self.nodes.get(self.head as usize)?.value.as_ref()
     }
 
@@ -125,6 +127,11 @@ impl<T> WaitQueue<T> {
     /// Pops the waiter at the front.
     #[inline(always)]
     pub(crate) fn pop(&mut self) -> Option<(Waker, &mut T)> {
+        self.pop_until(|_| true)
+    }
+
+    #[inline(always)]
+    fn pop_first(&mut self) -> Option<(Waker, &mut T)> {
         let index = self.head;
         self.nodes.get(index as usize)?;
         self.unlink(index).zip(self.node(index).value.as_mut())
@@ -136,10 +143,26 @@ impl<T> WaitQueue<T> {
         &mut self,
         mut accept: impl FnMut(&mut T) -> bool,
     ) -> Option<(Waker, &mut T)> {
+        self.pass_over_abandoned();
         while !accept(self.nodes.get_mut(self.head as usize)?.value.as_mut()?) {
             self.unlink(self.head);
+            self.pass_over_abandoned();
         }
-        self.pop()
+        self.pop_first()
+    }
+
+    #[inline(always)]
+    fn pass_over_abandoned(&mut self) {
+        while self.head != NONE
+            && abandoned::any()
+            && self
+                .node(self.head)
+                .waker
+                .as_ref()
+                .is_some_and(abandoned::contains)
+        {
+            self.unlink(self.head);
+        }
     }
 
     /// Pops every waiter.
@@ -164,6 +187,13 @@ impl<T> WaitQueue<T> {
             *self = WaitQueue::new();
         }
         value
+    }
+
+    /// Ends an entry, and returns its waker if it was still queued.
+    pub(crate) fn withdraw(&mut self, ticket: Ticket) -> Option<Waker> {
+        let waker = self.unlink(ticket.0);
+        self.remove(ticket);
+        waker
     }
 
     fn node(&mut self, index: u32) -> &mut Node<T> {

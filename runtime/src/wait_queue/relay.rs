@@ -32,6 +32,16 @@ impl<T> RelayQueue<T> {
         self.queue.is_queued(ticket)
     }
 
+    /// [`pop`](RelayQueue::pop), if the waiter at the front passes `test`.
+    pub(crate) fn pop_if(&mut self, test: impl FnOnce(&T) -> bool) -> Option<(Waker, &mut T)> {
+        self.queue.first().filter(|first| test(first))?;
+        self.queue.pop_first().inspect(|_| self.woken += 1)
+    }
+
+    pub(crate) fn get_mut(&mut self, ticket: &Ticket) -> &mut T {
+        self.queue.get_mut(ticket)
+    }
+
     /// Pops the waiter at the front, which the caller must wake.
     pub(crate) fn pop(&mut self) -> Option<(Waker, &mut T)> {
         self.queue.pop().inspect(|_| self.woken += 1)

@@ -1,10 +1,9 @@
 //! The calling thread's place in a world.
 
 use super::{Gate, Member};
-use crate::support::per_thread::{PerThread, Slot};
+use crate::support::per_thread::{PerThread, Word};
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::thread::LocalKey;
 
 /// Dropping it takes the thread out of the world for good.
 pub(crate) struct Membership {
@@ -15,11 +14,7 @@ pub(crate) struct Membership {
 }
 
 impl PerThread for Membership {
-    #[inline]
-    fn slot() -> &'static LocalKey<Slot<Self>> {
-        thread_local!(static SLOT: Slot<Membership> = const { Slot::empty() });
-        &SLOT
-    }
+    const WORD: Word = Word::Membership;
 }
 
 impl Membership {

@@ -39,13 +39,25 @@ extern const volatile uint32_t sapwood_safepoint_pending;
 // Key of `sapwood_builder_set`: the nanoseconds that a task runs before its safepoints give way.
 #define SAPWOOD_OPTION_TIME_SLICE 3
 
-// Key of `sapwood_builder_set`: the most threads that stand in for workers blocked in the kernel.
-// The default is 256, or 0 if one worker was asked for.
+// Key of `sapwood_builder_set`: the most threads that stand in for workers that are stuck.
+// The default is 4,096, or 0 if one worker was asked for.
 #define SAPWOOD_OPTION_MAX_SPARE_WORKERS 4
 
 // Key of `sapwood_builder_set`: unless 0, the process prints its tasks and aborts once every task
 // and thread waits in Sapwood with no deadline, and nothing could wake one. It needs Linux.
 #define SAPWOOD_OPTION_REPORT_DEADLOCK 5
+
+// Key of `sapwood_builder_set`: unless 0, each task has its own thread-locals and moves between
+// workers. With 0, tasks share their worker's and are pinned, so no code may rely on having a
+// thread-local to itself across a call into Sapwood. The default is 1 unless there are hooks.
+#define SAPWOOD_OPTION_OWN_THREAD_LOCALS 6
+
+// Key of `sapwood_builder_set`: like `SAPWOOD_OPTION_STACK_SIZE`, but the environment overrides it.
+#define SAPWOOD_OPTION_DEFAULT_STACK_SIZE 7
+
+// Key of `sapwood_builder_set`: with 0, a task that keeps others waiting for seconds is not named on
+// standard error.
+#define SAPWOOD_OPTION_REPORT_STALLS 8
 
 // The capacity of a channel whose senders never wait.
 #define SAPWOOD_UNBOUNDED -1
@@ -137,8 +149,7 @@ extern const volatile uint32_t sapwood_safepoint_pending;
 // Key of `sapwood_task_builder_set`: the bytes in the task's stack, or 0 for the runtime's default.
 #define SAPWOOD_TASK_STACK_SIZE 1
 
-// Key of `sapwood_task_builder_set`: unless 0, the task stays on one thread even if the runtime
-// migrates tasks.
+// Key of `sapwood_task_builder_set`: unless 0, the task stays on the worker that starts it.
 #define SAPWOOD_TASK_PINNED 2
 
 // Key of `sapwood_task_builder_set`: the task's first `sapwood_slot`.
@@ -155,6 +166,10 @@ extern const volatile uint32_t sapwood_safepoint_pending;
 // 0 to leave the choice to the runtime. Of this and `SAPWOOD_TASK_WORKER`, the last one set counts.
 // The handle may be closed afterwards. The thread backend ignores it.
 #define SAPWOOD_TASK_BESIDE 6
+
+// Key of `sapwood_task_builder_set`: unless 0, the task has an OS thread to itself, in any runtime.
+// That is for code that needs the kernel's idea of a thread, such as `gettid` or a signal mask.
+#define SAPWOOD_TASK_OWN_THREAD 7
 
 // The timeout that never passes.
 #define SAPWOOD_FOREVER -1
@@ -220,20 +235,21 @@ typedef struct sapwood_runtime_options {
   uint32_t backend;
   // The number of worker threads.
   size_t workers;
-  // The bytes in a task's stack. The default is 1 MiB.
+  // The bytes in a task's stack. The default is 2 MiB.
   size_t stack_size;
   // The bytes below each stack that catch an overflow. It must exceed the largest C frame.
   size_t guard_size;
   // Replaces `SAPWOOD` in the names of the environment variables.
   const char *env_prefix;
-  // Lets started tasks change threads. No task may then keep a thread-local's address, that of
-  // `errno` included, or hold an OS lock across a call into Sapwood.
+  // Has tasks share their worker's thread-locals and still change threads. No task may then keep a
+  // thread-local's address, that of `errno` included, or hold an OS lock across a call into Sapwood.
   bool migrate;
   // Leaves `SIGSEGV` and `SIGBUS` alone, at the price of the stack overflow report.
   bool no_overflow_handler;
   // The nanoseconds that a task runs before its safepoints give way.
   uint64_t time_slice;
-  // The hooks, which are copied.
+  // The hooks, which are copied. With any hook, tasks share their worker's thread-locals and are
+  // pinned, unless `SAPWOOD_OPTION_OWN_THREAD_LOCALS` is set.
   const struct sapwood_hooks *hooks;
   // Told, on the monitor thread, of a task that keeps its worker for `stall_after`. Must not wait.
   sapwood_text_callback on_stall;
@@ -718,6 +734,15 @@ enum sapwood_status sapwood_builder_start(sapwood_handle builder, sapwood_handle
 
 // Stores the `SAPWOOD_BACKEND_` constant of `runtime`, or of the caller's runtime for 0.
 enum sapwood_status sapwood_runtime_backend(sapwood_handle runtime, uint32_t *out);
+
+// Stores whether each task of `runtime` (0 for the caller's) has thread-locals of its own.
+enum sapwood_status sapwood_runtime_has_own_thread_locals(sapwood_handle runtime, bool *out);
+
+// Gives `report` the reason why green tasks cannot have their own thread-locals in this process, if
+// `runtime` (0 for the caller's) wanted that. Otherwise it is not called.
+enum sapwood_status sapwood_runtime_fallback_reason(sapwood_handle runtime,
+                                                    sapwood_text_callback report,
+                                                    void *arg);
 
 // Cancels every task, waits for them until `timeout` and closes the handle. `unfinished`, unless
 // null, gets the number that are left, which keep running unless the runtime is local.

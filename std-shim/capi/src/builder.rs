@@ -27,20 +27,21 @@ pub struct RuntimeOptions {
     pub backend: u32,
     /// The number of worker threads.
     pub workers: usize,
-    /// The bytes in a task's stack. The default is 1 MiB.
+    /// The bytes in a task's stack. The default is 2 MiB.
     pub stack_size: usize,
     /// The bytes below each stack that catch an overflow. It must exceed the largest C frame.
     pub guard_size: usize,
     /// Replaces `SAPWOOD` in the names of the environment variables.
     pub env_prefix: *const c_char,
-    /// Lets started tasks change threads. No task may then keep a thread-local's address, that of
-    /// `errno` included, or hold an OS lock across a call into Sapwood.
+    /// Has tasks share their worker's thread-locals and still change threads. No task may then keep a
+    /// thread-local's address, that of `errno` included, or hold an OS lock across a call into Sapwood.
     pub migrate: bool,
     /// Leaves `SIGSEGV` and `SIGBUS` alone, at the price of the stack overflow report.
     pub no_overflow_handler: bool,
     /// The nanoseconds that a task runs before its safepoints give way.
     pub time_slice: u64,
-    /// The hooks, which are copied.
+    /// The hooks, which are copied. With any hook, tasks share their worker's thread-locals and are
+    /// pinned, unless `SAPWOOD_OPTION_OWN_THREAD_LOCALS` is set.
     pub hooks: *const Hooks,
     /// Told, on the monitor thread, of a task that keeps its worker for `stall_after`. Must not wait.
     pub on_stall: TextCallback,
@@ -98,12 +99,22 @@ pub const SAPWOOD_OPTION_WORKERS: u32 = 1;
 pub const SAPWOOD_OPTION_STACK_SIZE: u32 = 2;
 /// Key of `sapwood_builder_set`: the nanoseconds that a task runs before its safepoints give way.
 pub const SAPWOOD_OPTION_TIME_SLICE: u32 = 3;
-/// Key of `sapwood_builder_set`: the most threads that stand in for workers blocked in the kernel.
-/// The default is 256, or 0 if one worker was asked for.
+/// Key of `sapwood_builder_set`: the most threads that stand in for workers that are stuck.
+/// The default is 4,096, or 0 if one worker was asked for.
 pub const SAPWOOD_OPTION_MAX_SPARE_WORKERS: u32 = 4;
 /// Key of `sapwood_builder_set`: unless 0, the process prints its tasks and aborts once every task
 /// and thread waits in Sapwood with no deadline, and nothing could wake one. It needs Linux.
 pub const SAPWOOD_OPTION_REPORT_DEADLOCK: u32 = 5;
+
+/// Key of `sapwood_builder_set`: unless 0, each task has its own thread-locals and moves between
+/// workers. With 0, tasks share their worker's and are pinned, so no code may rely on having a
+/// thread-local to itself across a call into Sapwood. The default is 1 unless there are hooks.
+pub const SAPWOOD_OPTION_OWN_THREAD_LOCALS: u32 = 6;
+/// Key of `sapwood_builder_set`: like `SAPWOOD_OPTION_STACK_SIZE`, but the environment overrides it.
+pub const SAPWOOD_OPTION_DEFAULT_STACK_SIZE: u32 = 7;
+/// Key of `sapwood_builder_set`: with 0, a task that keeps others waiting for seconds is not named on
+/// standard error.
+pub const SAPWOOD_OPTION_REPORT_STALLS: u32 = 8;
 
 /// What a runtime will be started with.
 #[derive(Default)]
@@ -149,6 +160,11 @@ impl Settings {
             SAPWOOD_OPTION_TIME_SLICE => |it, nanos| it.time_slice(Duration::from_nanos(nanos)),
             SAPWOOD_OPTION_MAX_SPARE_WORKERS => |it, count| it.max_spare_workers(count as usize),
             SAPWOOD_OPTION_REPORT_DEADLOCK => |it, report| it.report_deadlock(report != 0),
+            SAPWOOD_OPTION_OWN_THREAD_LOCALS if value != 0 => |it, _| it.own_thread_locals(),
+            // SAFETY: the host vouches for its tasks, and this crate keeps nothing of a thread's.
+            SAPWOOD_OPTION_OWN_THREAD_LOCALS => |it, _| unsafe { it.share_thread_locals() },
+            SAPWOOD_OPTION_DEFAULT_STACK_SIZE => |it, bytes| it.default_stack_size(bytes as usize),
+            SAPWOOD_OPTION_REPORT_STALLS => |it, report| it.report_stalls(report != 0),
             _ => return Err(Status::Invalid.because(format!("{key} is not an option"))),
         };
         self.builder = set(std::mem::take(&mut self.builder), value);

@@ -115,6 +115,35 @@ pub extern "C" fn sapwood_runtime_backend(
     })
 }
 
+/// Stores whether each task of `runtime` (0 for the caller's) has thread-locals of its own.
+#[unsafe(no_mangle)]
+pub extern "C" fn sapwood_runtime_has_own_thread_locals(
+    runtime: Handle,
+    out: Option<&mut MaybeUninit<bool>>,
+) -> Status {
+    guard(|| {
+        required(out, "out")?.write(resolve(runtime)?.has_own_thread_locals());
+        Ok(())
+    })
+}
+
+/// Gives `report` the reason why green tasks cannot have their own thread-locals in this process, if
+/// `runtime` (0 for the caller's) wanted that. Otherwise it is not called.
+#[unsafe(no_mangle)]
+pub extern "C" fn sapwood_runtime_fallback_reason(
+    runtime: Handle,
+    report: TextCallback,
+    arg: *mut c_void,
+) -> Status {
+    guard(|| {
+        let report = required(report, "report")?;
+        if let Some(reason) = resolve(runtime)?.fallback_reason() {
+            show(report, Opaque::new(arg), reason.into());
+        }
+        Ok(())
+    })
+}
+
 /// Cancels every task, waits for them until `timeout` and closes the handle. `unfinished`, unless
 /// null, gets the number that are left, which keep running unless the runtime is local.
 #[unsafe(no_mangle)]

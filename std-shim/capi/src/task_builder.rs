@@ -20,8 +20,7 @@ use crate::task::{self, TaskOptions};
 
 /// Key of `sapwood_task_builder_set`: the bytes in the task's stack, or 0 for the runtime's default.
 pub const SAPWOOD_TASK_STACK_SIZE: u32 = 1;
-/// Key of `sapwood_task_builder_set`: unless 0, the task stays on one thread even if the runtime
-/// migrates tasks.
+/// Key of `sapwood_task_builder_set`: unless 0, the task stays on the worker that starts it.
 pub const SAPWOOD_TASK_PINNED: u32 = 2;
 /// Key of `sapwood_task_builder_set`: the task's first `sapwood_slot`.
 pub const SAPWOOD_TASK_SLOT: u32 = 3;
@@ -34,6 +33,9 @@ pub const SAPWOOD_TASK_WORKER: u32 = 5;
 /// 0 to leave the choice to the runtime. Of this and `SAPWOOD_TASK_WORKER`, the last one set counts.
 /// The handle may be closed afterwards. The thread backend ignores it.
 pub const SAPWOOD_TASK_BESIDE: u32 = 6;
+/// Key of `sapwood_task_builder_set`: unless 0, the task has an OS thread to itself, in any runtime.
+/// That is for code that needs the kernel's idea of a thread, such as `gettid` or a signal mask.
+pub const SAPWOOD_TASK_OWN_THREAD: u32 = 7;
 
 #[derive(Clone)]
 enum Home {
@@ -47,6 +49,7 @@ pub(crate) struct TaskSettings {
     name: Option<String>,
     stack_size: usize,
     pinned: bool,
+    has_own_thread: bool,
     slot: Option<Arc<HeldWord>>,
     root: Option<Arc<HeldWord>>,
     home: Option<Home>,
@@ -88,6 +91,9 @@ impl TaskSettings {
         if self.pinned {
             builder = builder.pinned();
         }
+        if self.has_own_thread {
+            builder = builder.own_thread();
+        }
         match &self.home {
             Some(Home::Worker(index)) => builder.worker(*index),
             Some(Home::Beside(thread)) => builder.beside(thread),
@@ -100,6 +106,7 @@ impl TaskSettings {
         match key {
             SAPWOOD_TASK_STACK_SIZE => self.stack_size = value as usize,
             SAPWOOD_TASK_PINNED => self.pinned = value != 0,
+            SAPWOOD_TASK_OWN_THREAD => self.has_own_thread = value != 0,
             SAPWOOD_TASK_SLOT => self.slot = hold(pointer),
             SAPWOOD_TASK_ROOT => self.root = hold(pointer),
             SAPWOOD_TASK_WORKER => self.home = Some(Home::Worker(value as usize)),

@@ -9,10 +9,11 @@ use std::sync::LazyLock;
 use std::time::Duration;
 use std::{env, fs};
 
-/// Backend, workers and migration.
-const CONFIGURATIONS: [[&str; 3]; 4] = [
+/// Backend, workers and mode: see `harness.h`.
+const CONFIGURATIONS: [[&str; 3]; 5] = [
     ["green", "1", "0"],
     ["green", "4", "0"],
+    ["green", "4", "2"],
     ["green", "4", "1"],
     ["threads", "0", "0"],
 ];

@@ -34,10 +34,8 @@ pub use pipes::{ChildStderr, ChildStdin, ChildStdout};
 
 /// Ends the process with `code`, as [`std::process::exit`] does.
 ///
-/// Exiting destroys the calling thread's thread-locals, which other tasks of its worker may have
-/// borrowed. So no other task runs on that thread again: if a destructor or an exit handler waits,
-/// it blocks the thread. std's `exit` cannot promise that while the destructors run.
+/// Exiting destroys the calling thread's thread-locals. Where tasks share those, no other task
+/// runs on that thread again, and if one has lent them out, this exits from a new thread instead.
 pub fn exit(code: i32) -> ! {
-    sapwood_runtime::internal::keep_thread();
-    std::process::exit(code)
+    sapwood_runtime::internal::exit(code)
 }

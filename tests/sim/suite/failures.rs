@@ -209,3 +209,29 @@ fn tasks_that_outlast_many_runs_do_not_use_up_the_descriptors() {
         });
     }));
 }
+
+#[test]
+fn a_run_that_the_watchdog_has_failed_stops() {
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+    static GATE: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    static STEPS: AtomicUsize = AtomicUsize::new(0);
+    let (closed, (running, ended)) = (GATE.lock(), std::sync::mpsc::channel::<()>());
+    /// It goes with the simulation's thread.
+    struct Ends(#[expect(dead_code)] std::sync::mpsc::Sender<()>);
+    thread_local!(static ENDS: std::cell::Cell<Option<Ends>> = const { std::cell::Cell::new(None) });
+    let shared = sapwood::sim::Builder::new().runtime(|| sapwood_tests::Config::Shared.builder());
+    let report = failure(|| {
+        shared.run(0, || {
+            ENDS.set(Some(Ends(running)));
+            drop(GATE.lock());
+            for _ in 0..100 {
+                sapwood::thread::yield_now();
+                STEPS.fetch_add(1, SeqCst);
+            }
+        })
+    });
+    assert_mentions(report, &["real time"]);
+    drop(closed);
+    assert!(ended.recv().is_err());
+    assert_eq!(STEPS.load(SeqCst), 0);
+}

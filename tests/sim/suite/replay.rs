@@ -194,3 +194,24 @@ fn hooks_run_for_tasks_and_not_for_jobs() {
     });
     assert_eq!(STARTS.load(SeqCst), 2);
 }
+
+#[test]
+fn each_task_of_each_run_has_fresh_thread_locals_and_the_same_hash_keys() {
+    use std::hash::{BuildHasher, RandomState};
+    thread_local!(static OWN: std::cell::Cell<usize> = const { std::cell::Cell::new(0) });
+    crate::outcomes(&crate::simulation(), || {
+        let all_started = sapwood::sync::Barrier::new(3);
+        sapwood::thread::scope(|scope| {
+            let all_started = &all_started;
+            let tasks = [1, 2, 3].map(|number| {
+                scope.spawn(move || {
+                    assert_eq!(OWN.replace(number), 0);
+                    all_started.wait();
+                    assert_eq!(OWN.get(), number);
+                    RandomState::new().hash_one(0)
+                })
+            });
+            tasks.map(|task| task.join().unwrap())
+        })
+    });
+}

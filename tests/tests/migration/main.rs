@@ -17,22 +17,32 @@ use std::time::Duration;
 
 const LONG: Duration = Duration::from_secs(600);
 
-fn pinned() -> RuntimeBuilder {
+fn by_default() -> RuntimeBuilder {
     Runtime::builder().backend(Backend::Green).workers(4)
 }
 
+fn pinned() -> RuntimeBuilder {
+    // SAFETY: these tests keep nothing in a thread-local.
+    unsafe { by_default().share_thread_locals() }
+}
+
 fn migrating() -> RuntimeBuilder {
-    // SAFETY: these tests read thread-locals only in `os_thread`.
-    unsafe { pinned().migrate_started_tasks() }
+    // SAFETY: likewise.
+    unsafe { by_default().migrate_started_tasks() }
+}
+
+/// Runs `test` in both modes in which tasks migrate.
+fn run_migrating(test: fn()) {
+    run(by_default(), test);
+    run(migrating(), test);
 }
 
 fn run(builder: RuntimeBuilder, test: fn()) {
     watch(move || builder.build().unwrap().run(test));
 }
 
-#[inline(never)]
-fn os_thread() -> std::thread::ThreadId {
-    std::thread::current().id()
+fn os_thread() -> Option<usize> {
+    thread::worker_index()
 }
 
 /// Runs `wait` until the caller comes out of it on another OS thread, and returns its last result.
@@ -75,7 +85,7 @@ fn in_two_tasks(test: fn(u32)) {
 
 #[test]
 fn a_task_woken_by_one_that_then_computes_is_stolen() {
-    run(migrating(), || {
+    run_migrating(|| {
         static RESUMED: AtomicBool = AtomicBool::new(false);
         for _ in 0..10 {
             let woken = thread::spawn(|| {
@@ -93,7 +103,7 @@ fn a_task_woken_by_one_that_then_computes_is_stolen() {
 
 #[test]
 fn moves_are_counted() {
-    run(migrating(), || {
+    run_migrating(|| {
         let before = Handle::current().stats().migrations;
         (0..5).for_each(|_| change_thread());
         assert!(Handle::current().stats().migrations >= before + 5);
@@ -103,7 +113,7 @@ fn moves_are_counted() {
 #[test]
 fn a_task_keeps_its_locals_and_its_identity() {
     task_local!(static MINE: Cell<u32> = Cell::new(0));
-    run(migrating(), || {
+    run_migrating(|| {
         in_two_tasks(|number| {
             let id = thread::current().id();
             for round in 0..20 {
@@ -118,7 +128,7 @@ fn a_task_keeps_its_locals_and_its_identity() {
 
 #[test]
 fn a_task_keeps_its_deadline_and_its_cancellation() {
-    run(migrating(), || {
+    run_migrating(|| {
         in_two_tasks(|number| {
             if number == 1 {
                 thread::current().cancel();
@@ -137,7 +147,7 @@ fn a_task_keeps_its_deadline_and_its_cancellation() {
 
 #[test]
 fn a_task_sees_its_own_io_errors() {
-    run(migrating(), || {
+    run_migrating(|| {
         in_two_tasks(|_| {
             for _ in 0..10 {
                 // The read leaves `EAGAIN` on the thread where it parks, and fails on the next.
@@ -161,21 +171,26 @@ fn a_task_sees_its_own_io_errors() {
 }
 
 #[test]
-fn an_unwinding_task_stays_on_its_thread() {
+fn an_unwinding_task_takes_its_panic_along() {
     struct Waits;
     impl Drop for Waits {
         fn drop(&mut self) {
-            assert!(!moves_when_busy());
+            while !moves_when_busy() {}
             assert!(thread::panicking());
         }
     }
-    run(migrating(), || {
+    run_migrating(|| {
         let task = thread::spawn(|| {
             let _waits = Waits;
             panic!("unwinding");
         });
         task.join().unwrap_err();
-        assert!(!thread::panicking());
+        for worker in 0..4 {
+            let asker = thread::Builder::new()
+                .worker(worker)
+                .spawn(thread::panicking);
+            assert!(!asker.unwrap().join().unwrap());
+        }
     });
 }
 
@@ -196,7 +211,7 @@ fn moves_when_busy() -> bool {
 #[test]
 fn the_environment_can_turn_migration_off() {
     assert_passed(isolated_with(&[("SAPWOOD_GREEN_MIGRATE", "off")], || {
-        run(migrating(), || assert!(!moves_when_busy()));
+        run_migrating(|| assert!(!moves_when_busy()));
     }));
 }
 

@@ -104,6 +104,37 @@ const PROGRAMS: &[(&str, Program)] = &[
             });
         });
     }),
+    ("a pinned task on a spare", |_, runtime| {
+        let all_started = Arc::new(std::sync::Barrier::new(runtime.handle().workers() + 1));
+        let has_spares = runtime.handle().workers() > 1;
+        for _ in (0..=runtime.handle().workers()).filter(|_| has_spares) {
+            let all_started = all_started.clone();
+            let stay = move || (all_started.wait(), thread::park());
+            thread::Builder::new()
+                .pinned()
+                .spawn_on(runtime.handle(), stay)
+                .unwrap();
+        }
+    }),
+    (
+        "a destructor of an ended task's thread-local",
+        |_, runtime| {
+            struct Sends(mpsc::Sender<()>);
+            impl Drop for Sends {
+                fn drop(&mut self) {
+                    self.0.send(()).unwrap();
+                }
+            }
+            thread_local!(static LEFT: Cell<Option<Sends>> = const { Cell::new(None) });
+            if runtime.handle().has_own_thread_locals() {
+                // Its size keeps the waiting task off its stack.
+                let leaver = thread::Builder::new().stack_size(300 << 10);
+                let leave =
+                    |sender| leaver.spawn_on(runtime.handle(), || LEFT.set(Some(Sends(sender))));
+                woken_by(runtime, |sender| drop(leave(sender)));
+            }
+        },
+    ),
     ("another runtime", |config, runtime| {
         let other = config.runtime();
         woken_by(runtime, |sender| {

@@ -53,6 +53,31 @@ fn exit_among_tasks(config: Config, exit: fn() -> !) {
 }
 
 each_config! {
+    fn an_exit_destroys_no_thread_local_that_another_task_has_lent(config) {
+        struct Lent;
+        impl Drop for Lent {
+            fn drop(&mut self) {
+                std::process::abort();
+            }
+        }
+        thread_local!(static LENT: Lent = const { Lent });
+        let child = isolated(|| {
+            config.run(|| {
+                let lent = Flag::default();
+                let theirs = lent.clone();
+                let job = move || (theirs.raise(), std::thread::sleep(crate::LONG));
+                let lend = || LENT.with(|_| sapwood::blocking_scoped(job));
+                let lender = thread::Builder::new().pinned().spawn(lend).unwrap();
+                until(|| lent.is_raised());
+                let exit = thread::Builder::new().beside(lender.thread()).spawn(|| sapwood::process::exit(7));
+                let _: Result<(), _> = exit.unwrap().join();
+            });
+        });
+        if let Some(child) = child {
+            assert_eq!(child.status.code(), Some(7), "{child:?}");
+        }
+    }
+
     fn a_thread_local_destructor_that_waits_keeps_its_thread(config) {
         struct Waits;
         impl Drop for Waits {

@@ -151,7 +151,12 @@ fn others_keep_their_io_and_timers_beside_a_spinner(config: Config) {
 
 #[test]
 fn a_spinner_holds_only_its_own_worker() {
-    for config in [Config::SeveralWorkers, Config::Migrating, Config::Threads] {
+    for config in [
+        Config::SeveralWorkers,
+        Config::Shared,
+        Config::Migrating,
+        Config::Threads,
+    ] {
         sapwood_tests::watch(move || others_keep_their_io_and_timers_beside_a_spinner(config));
     }
 }

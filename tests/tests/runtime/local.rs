@@ -1,6 +1,6 @@
 //! A runtime on the calling thread.
 
-use crate::{Flag, LONG, SHORT, assert_mentions, stderr, use_stack};
+use crate::{LONG, SHORT, assert_mentions, stderr, use_stack};
 use sapwood::sync::RawMutex;
 use sapwood::{
     LocalRuntime, Runtime, WaitError, blocking, blocking_scoped, cancel, channel, deadline, thread,
@@ -12,14 +12,14 @@ use std::io::{Read, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 
-fn local() -> LocalRuntime {
+pub(crate) fn local() -> LocalRuntime {
     Runtime::builder()
         .stack_size(1 << 20)
         .build_local()
         .unwrap()
 }
 
-fn panic_message<T>(f: impl FnOnce() -> T) -> String {
+pub(crate) fn panic_message<T>(f: impl FnOnce() -> T) -> String {
     let payload = catch_unwind(AssertUnwindSafe(f))
         .err()
         .expect("it returned");
@@ -148,21 +148,6 @@ fn what_cannot_work_is_refused() {
 }
 
 #[test]
-fn a_run_outlasts_what_a_task_has_lent_to_another_thread() {
-    thread_local!(static LENT: Flag = Flag::default());
-    watch(|| {
-        let runtime = local();
-        runtime.run(|| {
-            let lend = |flag: &Flag| blocking_scoped(|| (std::thread::sleep(SHORT), flag.raise()));
-            let lender = thread::spawn_local(move || LENT.with(lend));
-            thread::yield_now();
-            drop(lender);
-        });
-        assert!(LENT.with(Flag::is_raised));
-    });
-}
-
-#[test]
 fn a_run_ends_although_tasks_lend_again_and_again() {
     watch(|| {
         let runtime = local();
@@ -183,23 +168,6 @@ fn a_run_ends_although_tasks_lend_again_and_again() {
         runtime.run(|| until(|| loans.get() > before + 3));
         assert!(runtime.shutdown(LONG).is_clean());
     });
-}
-
-#[test]
-fn a_runtime_in_a_thread_local_resumes_no_task_as_the_thread_ends() {
-    thread_local!(static RUNTIME: LocalRuntime = local());
-    let resumed = Flag::default();
-    let theirs = resumed.clone();
-    let host = std::thread::spawn(|| {
-        RUNTIME.with(|runtime| {
-            runtime.run(|| {
-                let task = thread::spawn(move || (thread::try_sleep(LONG), theirs.raise()));
-                until_parked(task.thread());
-            });
-        });
-    });
-    host.join().unwrap();
-    assert!(!resumed.is_raised());
 }
 
 #[test]

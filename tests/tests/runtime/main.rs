@@ -10,6 +10,7 @@ mod fork;
 mod homes;
 mod inherited;
 mod local;
+mod local_end;
 mod local_host;
 mod memory;
 mod order;
@@ -22,6 +23,7 @@ mod shutdown;
 mod soundness;
 mod spares;
 mod stacks;
+mod stuck;
 mod tasks;
 mod timers;
 

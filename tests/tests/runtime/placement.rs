@@ -2,7 +2,7 @@
 
 use crate::{Flag, LONG, SHORT, is_green, parked, release};
 use sapwood::thread::JoinHandle;
-use sapwood::{Backend, Handle, Runtime, RuntimeBuilder, thread, vm};
+use sapwood::{Backend, Handle, RuntimeBuilder, thread, vm};
 use sapwood_tests::{Config, leak, until_parked, watch};
 use std::collections::HashSet;
 use std::sync::RwLock;
@@ -27,7 +27,7 @@ fn a_pinned_task_never_changes_thread() {
         }
     }
     watch(|| {
-        Config::SeveralWorkers.run(|| {
+        Config::Shared.run(|| {
             release(parked(32, wander));
             assert_eq!(Handle::current().stats().migrations, 0);
         });
@@ -37,7 +37,7 @@ fn a_pinned_task_never_changes_thread() {
 #[test]
 fn tasks_that_park_first_spread_over_every_worker() {
     watch(|| {
-        Config::SeveralWorkers.run(|| {
+        Config::Shared.run(|| {
             let homes = release(parked(64, os_thread));
             let distinct: HashSet<_> = homes.iter().collect();
             assert_eq!(distinct.len(), if is_green() { 4 } else { 64 });
@@ -63,7 +63,7 @@ fn a_worker_is_dealt_tasks_again_as_soon_as_its_long_task_ends() {
                 }
             }
         };
-        let builder = Runtime::builder().backend(Backend::Green).workers(2);
+        let builder = Config::Shared.builder().backend(Backend::Green).workers(2);
         let runtime = builder.on_stall(SHORT, on_stall).build().unwrap();
         let dealer = runtime.handle().spawn(|| {
             thread::park();
@@ -81,7 +81,7 @@ fn a_worker_is_dealt_tasks_again_as_soon_as_its_long_task_ends() {
 }
 
 fn two_workers() -> RuntimeBuilder {
-    Runtime::builder().backend(Backend::Green).workers(2)
+    Config::Shared.builder().backend(Backend::Green).workers(2)
 }
 
 /// Runs `test` while the monitor is held in a stall report. What that sees of the workers depends on

@@ -30,6 +30,24 @@ impl<F: Fn()> Drop for Fuse<F> {
 impl<F: Fn() + Send + Sync + 'static> vm::Hooks for Fuse<F> {}
 
 each_config! {
+    fn coroutines_that_mix_up_their_stacks_end_the_process_with_a_message(config) {
+        use corosensei::Coroutine;
+        let child = isolated(|| {
+            crate::overflow::forbid_core_dumps();
+            config.run(|| {
+                let user = || Coroutine::<(), (), _>::new(|yielder, ()| vm::with_stack(1 << 20, || yielder.suspend(())));
+                let (mut first, mut second) = (user(), user());
+                first.resume(());
+                second.resume(());
+                first.resume(());
+            });
+        });
+        if let Some(child) = child {
+            assert_eq!(child.status.signal(), Some(libc::SIGABRT), "{child:?}");
+            crate::assert_mentions(&crate::stderr(&child), &["with_stack", "order"]);
+        }
+    }
+
     fn a_scope_outwaits_its_children_when_it_drops_hooks_that_panic(config) {
         let (dropped, finished) = (Flag::default(), Flag::default());
         let _ = catch_unwind(AssertUnwindSafe(|| {
@@ -74,6 +92,24 @@ each_config! {
 }
 
 scenario! {
+    fn task_locals_outlive_coroutines_that_use_them_out_of_order() {
+        use corosensei::Coroutine;
+        sapwood::task_local!(static VALUE: Flag = Flag::default());
+        let user = || Coroutine::<(), (), ()>::new(|yielder, ()| VALUE.with(|_| yielder.suspend(())));
+        let task = thread::spawn(move || {
+            let value = VALUE.with(Flag::clone);
+            let (mut first, mut second) = (user(), user());
+            // The first begins before the second does, and ends before it too.
+            for _ in 0..2 {
+                first.resume(());
+                second.resume(());
+            }
+            value
+        });
+        // A flag that had been left raised would have kept the value from being dropped.
+        assert_eq!(Arc::strong_count(&task.join().unwrap().0), 1);
+    }
+
     fn a_waker_may_own_what_it_waits_for() {
         struct Owner<T>(T);
         impl<T> Wake for Owner<T> {

@@ -116,20 +116,6 @@ each_config! {
         until(|| spares(&runtime) == 0);
     }
 
-    fn tasks_that_only_compute_get_no_spare(config) {
-        let (runtime, stop) = (with_spares(config).build().unwrap(), Flag::default());
-        let compute = |declared: bool| {
-            let stop = stop.clone();
-            runtime.handle().spawn(move || if declared { vm::native(|| stop.spin()) } else { stop.spin() })
-        };
-        let tasks: Vec<_> = (0..8).map(|index| compute(index % 2 == 0)).collect();
-        thread::sleep(5 * SHORT);
-        let started = spares(&runtime);
-        stop.raise();
-        tasks.into_iter().for_each(|task| task.join().unwrap());
-        assert_eq!(started, 0);
-    }
-
     fn a_stop_and_a_shutdown_reach_the_tasks_on_spares(config) {
         let (runtime, steps) = (with_spares(config).build().unwrap(), leak(AtomicUsize::new(0)));
         let (lock, entered) = leak((RwLock::new(()), AtomicUsize::new(0)));

@@ -115,8 +115,13 @@ fn the_stacks_of_finished_tasks_are_released() {
     }
     assert_passed(isolated(|| {
         // Workers cache stacks of their runtime's size, and those may keep every chunk mapped.
-        let crowds = [Config::SeveralWorkers, Config::Migrating, Config::Threads]
-            .map(|config| (crowd(config, 600, 1 << 20), crowd(config, 120, 512 << 10)));
+        let crowds = [
+            Config::SeveralWorkers,
+            Config::Shared,
+            Config::Migrating,
+            Config::Threads,
+        ]
+        .map(|config| (crowd(config, 600, 1 << 20), crowd(config, 120, 512 << 10)));
         for ((_runtime, stacks), (uncached, _)) in crowds {
             until(|| resident(&stacks) < 200);
             until(|| uncached.handle().stats().pooled_stacks < 10);

@@ -93,7 +93,12 @@ fn nothing_is_lost_and_nothing_hangs() {
 
     let mut seed = first;
     while seed < first + 4 || Instant::now() < end {
-        for config in [Config::SeveralWorkers, Config::Migrating, Config::Threads] {
+        for config in [
+            Config::SeveralWorkers,
+            Config::Shared,
+            Config::Migrating,
+            Config::Threads,
+        ] {
             if format!("{config:?}").contains(&only) {
                 run_round(config, [1, 2, 8, 32][seed as usize % 4], seed, &holdings);
             }

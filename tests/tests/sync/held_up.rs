@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sapwood::net::UdpSocket;
 use sapwood::reactor::{Interest, wait_ready};
-use sapwood::sync::RawMutex;
+use sapwood::sync::{RawMutex, RwLock, Semaphore};
 use sapwood::{Deadline, Runtime, thread};
 use sapwood_tests::{each_config, leak, until, until_parked};
 
@@ -63,6 +63,25 @@ each_config! {
             free.run(pass);
         });
         starving.join().unwrap();
+    }
+
+    fn free_permits_go_to_a_waiter_that_can_run(config) {
+        let (busy, free) = (one_worker(), config.runtime());
+        let (rwlock, permits) = leak((RwLock::new(()), Semaphore::new(1)));
+        let passes: [&(dyn Fn() + Sync); 2] = [leak(|| drop(rwlock.write())), leak(|| drop(permits.acquire()))];
+        for pass in passes {
+            let held = (rwlock.write(), permits.acquire());
+            let first: Vec<_> = (0..5).map(|_| park_on(&busy, pass)).collect();
+            let last = park_on(&free, pass);
+            while_hogged(&busy, || {
+                drop(held);
+                last.join().unwrap();
+                // A newcomer gets through too.
+                free.run(pass);
+            });
+            first.into_iter().for_each(|task| task.join().unwrap());
+        }
+        assert!(rwlock.try_write().is_ok() && permits.available_permits() == 1);
     }
 
     fn a_datagram_goes_to_a_waiter_that_can_run(config) {

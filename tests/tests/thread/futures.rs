@@ -114,3 +114,21 @@ scenario! {
         });
     }
 }
+
+#[test]
+fn a_task_can_be_awaited_and_its_future_dropped() {
+    use std::future::IntoFuture;
+    use std::task::{Context, Waker};
+    sapwood_tests::watch(|| {
+        let task = sapwood::thread::spawn(|| (sapwood::thread::park(), 7).1);
+        let (sleeper, mut future) = (task.thread().clone(), task.into_future());
+        let poll = std::pin::Pin::new(&mut future).poll(&mut Context::from_waker(Waker::noop()));
+        assert!(poll.is_pending());
+        // The waker of the last poll counts.
+        let me = sapwood::thread::current();
+        sapwood::thread::spawn(move || (sapwood_tests::until_parked(&me), sleeper.unpark()));
+        assert_eq!(sapwood::future::block_on(future).unwrap(), 7);
+        let panics = sapwood::thread::spawn(|| std::panic::resume_unwind(Box::new(())));
+        assert!(sapwood::future::block_on::<sapwood::thread::JoinHandle<()>>(panics).is_err());
+    });
+}

@@ -107,7 +107,7 @@ fn a_worker_stuck_on_a_std_mutex_is_reported_by_task() {
 fn a_hog_raises_the_flag_of_its_own_worker_alone() {
     watch(|| {
         let slice = std::time::Duration::from_secs(1);
-        let builder = sapwood::Runtime::builder().backend(Backend::Green);
+        let builder = Config::Shared.builder().backend(Backend::Green);
         let runtime = builder.workers(2).time_slice(slice).build().unwrap();
         let phase = Count::default();
         let own = phase.clone();

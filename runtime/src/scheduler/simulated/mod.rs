@@ -11,7 +11,7 @@ use super::{Config, Context, Scheduler, Worker};
 use crate::Deadline;
 use crate::reactor::Driver;
 use crate::reactor::simulated::Descriptors;
-use crate::stack::Stack;
+use crate::stack::{Stack, Trimmer};
 use crate::support::defer::defer;
 use crate::support::per_thread::{self, Entered};
 use crate::support::simulation::{Settings, Simulation};
@@ -21,7 +21,6 @@ use crate::world::Membership;
 use choice::Ready;
 use parking_lot::Mutex;
 use std::cell::{Cell, RefCell};
-use std::hash::RandomState;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -76,19 +75,17 @@ impl SimulatedWorker {
         let driver = Arc::new(Driver::without_poller());
         let timers = driver.timers().clone();
         let (scheduler, mut queues) = Scheduler::new(config, common, vec![driver]);
-        let fits = |stack: &mut Stack| stack.guard_size() == scheduler.config.guard_size;
+        let fits = |stack: &mut Stack| scheduler.stacks.fits(stack);
         let stacks: Vec<_> = STACKS.lock().extract_if(.., fits).collect();
         stacks
             .into_iter()
-            .for_each(|stack| scheduler.stacks.give(stack));
+            .for_each(|stack| scheduler.stacks.give_cold(stack));
         overflow::ensure_signal_stack(|| scheduler.stacks.take(overflow::SIGNAL_STACK))?;
         crate::task::current::guard_against_exit();
         scheduler.awake.insert(0);
 
         sys::intercept(Some(&system::INTERCEPTOR));
-        // The thread's keys for hash maps come first, before anything can use up random numbers.
-        let _ = RandomState::new();
-        fastrand::seed(simulation.entropy.borrow_mut().u64(..));
+        simulation.seed_thread_locals();
         let ready = RefCell::new(Ready::new(&mut simulation.random()));
         let context = Context::new(&scheduler);
         Ok(SimulatedWorker {
@@ -126,7 +123,7 @@ impl SimulatedWorker {
     /// Makes the calling thread the worker while `f` runs. What other threads did before is no fault.
     pub(crate) fn enter<R>(&self, f: impl FnOnce() -> R) -> R {
         let (scheduler, member) = (self.worker.scheduler(), &self.worker.remote().member);
-        scheduler.outside_waker.lock().take();
+        scheduler.failure.lock().take();
         self.simulation.begin_epoch();
         let _entered = self.worker.enter();
         let _member = Membership::begin(&scheduler.gate, member.clone(), None);
@@ -193,7 +190,7 @@ impl SimulatedWorker {
     }
 
     fn check_unspoiled(&self) -> Result<(), Stop> {
-        if let Some(why) = self.worker.scheduler().outside_waker.lock().take() {
+        if let Some(why) = self.worker.scheduler().failure.lock().take() {
             return Err(Stop::Spoiled(why));
         }
         self.simulation
@@ -228,7 +225,10 @@ impl Drop for SimulatedWorker {
     fn drop(&mut self) {
         sys::intercept(None);
         self.worker.flush_stacks();
-        let mut stacks = self.worker.scheduler().stacks.drain();
+        // Without their descriptors, so that no thread-local carries over to another run.
+        let mut stacks = Trimmer::new()
+            .empty(&self.worker.scheduler().stacks)
+            .into_iter();
         let mut kept = STACKS.lock();
         let room = STACKS_KEPT.saturating_sub(kept.len());
         kept.extend(stacks.by_ref().take(room));
@@ -263,18 +263,18 @@ impl Scheduler {
             let (thread, task) = (std::thread::current(), task.describe());
             let name = thread.name().unwrap_or("unnamed");
             let why = format!("an outside thread, {name:?}, has woken {task}");
-            self.outside_waker.lock().get_or_insert(why);
+            self.fail_simulation(why);
         }
     }
 
     /// The task that the first worker is running, and that worker's count of switches.
     pub(crate) fn running_task(&self) -> Option<(TaskInfo, u64)> {
-        let remote = &self.workers[0];
-        let switches = remote.switches.load(Relaxed);
-        let tasks = self.tasks();
-        let running = tasks
-            .iter()
-            .find(|task| task.id().as_u64() == remote.member.running())?;
-        Some((self.describe(running), switches))
+        let switches = self.workers[0].switches.load(Relaxed);
+        Some((self.describe(&*self.task_on(0)?), switches))
+    }
+
+    /// Stops a simulation once its running task gives way. Any thread may call it.
+    pub(crate) fn fail_simulation(&self, why: String) {
+        self.failure.lock().get_or_insert(why);
     }
 }

@@ -5,8 +5,8 @@
 //! any other and steals in the same way. The monitor starts spares and stands them down
 //! ([`balance`]), and [`state`] is the protocol between it and a spare's thread.
 //!
-//! A spare has no poller and no timers of its own. Its tasks use the shared reactor's, so it takes
-//! no descriptors and leaves nothing behind when it exits.
+//! A spare has no poller of its own, so it takes no descriptors. Its tasks use the shared reactor. If
+//! that cannot be started, they use the first worker's poller, which the monitor serves meanwhile.
 
 mod balance;
 mod state;
@@ -19,7 +19,7 @@ use super::{Remote, Scheduler, Worker};
 use crate::Deadline;
 use crate::reactor::Driver;
 use crate::support::defer::defer;
-use crate::task::{Task, overflow};
+use crate::task::overflow;
 use parking_lot::Mutex;
 use state::SpareState;
 use std::io;
@@ -81,7 +81,10 @@ impl Scheduler {
         let make = || {
             let queues = Queues::new();
             Box::new(Spare {
-                remote: Arc::new(Remote::new(&queues, Arc::new(Driver::without_poller()))),
+                remote: Arc::new(Remote::new(
+                    &queues,
+                    Arc::new(self.workers[0].driver().borrower()),
+                )),
                 state: SpareState::default(),
                 queues: Mutex::new(Some(queues)),
             })
@@ -104,9 +107,10 @@ impl Scheduler {
     }
 
     fn start_spare(self: &Arc<Self>, index: usize) -> io::Result<()> {
-        let timers = Driver::shared()?.timers().clone();
+        let driver = Driver::shared().unwrap_or(self.remote(index).driver());
+        let timers = driver.timers().clone();
         let mut signal_stack = self.stacks.take(overflow::SIGNAL_STACK)?;
-        self.start_service("sapwood-spare".into(), move |scheduler| {
+        self.start_worker("sapwood-spare".into(), move |scheduler| {
             let spare = scheduler.spare(index).expect("the slot has been made");
             let queues = spare.queues.lock().take().expect("a slot has one thread");
             let _off = defer(|| _ = spare.state.advance(Phase::Exiting, Phase::Off));
@@ -128,15 +132,6 @@ impl Worker {
         spare.is_some_and(|spare| spare.state.phase() != Phase::Active)
     }
 
-    /// A migrating task that parked while this thread was unwinding must resume here, although it is
-    /// no resident.
-    fn has_unwinding_tasks(&self) -> bool {
-        let is_bound_here = |task: &Arc<Task>| {
-            !task.is_done() && task.affinity.is_bound() && task.affinity.home() == self.index()
-        };
-        self.carrier.has_unwound() && self.scheduler().tasks().iter().any(is_bound_here)
-    }
-
     fn serve_as_spare(&self, spare: &Spare) {
         loop {
             self.serve(|| spare.state.phase() == Phase::Active);
@@ -153,24 +148,24 @@ impl Worker {
     /// again, and false when its thread must exit.
     fn stand_by(&self, spare: &Spare) -> bool {
         let (scheduler, remote) = (self.scheduler(), self.remote());
-        let mut exit_at = Deadline::after(IDLE_TIMEOUT);
+        let exit_at = Deadline::after(IDLE_TIMEOUT);
         while spare.state.phase() == Phase::Standby {
             match self.queues.pop(remote) {
                 Some(task) if task.is_bound() => self.run_one(task),
                 Some(task) => scheduler.inject(task),
-                None if scheduler.has_ended() || exit_at.has_passed() => {
-                    if !self.has_unwinding_tasks()
-                        && spare.state.advance(Phase::Standby, Phase::Exiting)
-                    {
-                        self.flush_stacks();
-                        return false;
-                    }
-                    exit_at = Deadline::after(IDLE_TIMEOUT);
-                }
                 None => {
                     self.flush_stacks();
+                    let has_timers = self.driver().timers().earliest() != Deadline::NEVER;
+                    let is_late = exit_at.has_passed();
+                    if (scheduler.has_ended() || (is_late && !has_timers))
+                        && spare.state.advance(Phase::Standby, Phase::Exiting)
+                    {
+                        return false;
+                    }
+                    // Its residents and its timers end only while it is awake.
+                    let limit = if is_late { Deadline::NEVER } else { exit_at };
                     self.outside_world(|poller| {
-                        self.sleep_until(poller, exit_at, || !self.is_surplus())
+                        self.sleep_until(poller, limit, || !self.is_surplus())
                     });
                     self.fire_timers();
                 }

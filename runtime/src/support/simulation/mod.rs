@@ -11,7 +11,7 @@ pub use settings::Faults;
 pub(crate) use settings::Settings;
 pub(crate) use witness::Witness;
 
-use super::per_thread::{self, PerThread, Slot};
+use super::per_thread::{self, PerThread, Word};
 use clock::Clock;
 use fastrand::Rng;
 use std::any::Any;
@@ -19,7 +19,6 @@ use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::thread::LocalKey;
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -36,16 +35,14 @@ pub struct Simulation {
     /// For the program's own calls. A process-wide value that is made at its first use draws from
     /// this in one run only, and must not change that run's choices.
     pub(crate) entropy: RefCell<Rng>,
+    /// For the values that a task's thread-locals start from.
+    seeds: RefCell<Rng>,
     failure: RefCell<Option<String>>,
     locals: RefCell<Vec<Rc<dyn Any>>>,
 }
 
 impl PerThread for Simulation {
-    #[inline]
-    fn slot() -> &'static LocalKey<Slot<Self>> {
-        thread_local!(static SLOT: Slot<Simulation> = const { Slot::empty() });
-        &SLOT
-    }
+    const WORD: Word = Word::Simulation;
 }
 
 impl Simulation {
@@ -57,6 +54,7 @@ impl Simulation {
             clock: Clock::new(),
             epoch: Cell::new(0),
             entropy: RefCell::new(choices.fork()),
+            seeds: RefCell::new(Rng::with_seed(!settings.seed)),
             choices: RefCell::new(choices),
             failure: RefCell::default(),
             locals: RefCell::default(),
@@ -69,6 +67,18 @@ impl Simulation {
     /// What other threads have done until now is the simulation's input. What they do later is not.
     pub(crate) fn begin_epoch(&self) {
         self.epoch.set(EPOCH.fetch_add(1, Relaxed) + 1);
+    }
+
+    /// Makes the caller's keys for hash maps, and seeds its generator, unless it has done so already.
+    /// They must not depend on what has been drawn from `entropy`.
+    pub(crate) fn seed_thread_locals(&self) {
+        thread_local!(static IS_SEEDED: Cell<bool> = const { Cell::new(false) });
+        if !IS_SEEDED.replace(true) {
+            self.entropy.swap(&self.seeds);
+            let _ = std::hash::RandomState::new();
+            self.entropy.swap(&self.seeds);
+            fastrand::seed(self.seeds.borrow_mut().u64(..));
+        }
     }
 
     /// The source of every choice that the seed makes.

@@ -1,13 +1,18 @@
 /* Options and counters that are named by key. */
 
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
 #include "harness.h"
 
-#include <pthread.h>
+#include <sys/syscall.h>
+
+static void *kernel_thread(void) { return (void *)(uintptr_t)syscall(SYS_gettid); }
 
 static void *inspect(void *arg) {
     CHECK(sapwood_slot() == arg && sapwood_root() == &options);
     CHECK(sapwood_stack_remaining() > 7 << 20);
-    return (void *)(uintptr_t)pthread_self();
+    return kernel_thread();
 }
 
 static void *thread_of_spawn(sapwood_handle builder, void *slot) {
@@ -34,7 +39,9 @@ static void *task_builders(void *arg) {
     OK(sapwood_task_builder_set(builder, SAPWOOD_TASK_BESIDE, self));
     OK(sapwood_close(self));
     for (int i = 0; i < 8; i++)
-        CHECK((thread_of_spawn(builder, NULL) == (void *)(uintptr_t)pthread_self()) == green);
+        CHECK((thread_of_spawn(builder, NULL) == kernel_thread()) == green);
+    OK(sapwood_task_builder_set(builder, SAPWOOD_TASK_OWN_THREAD, 1));
+    CHECK(thread_of_spawn(builder, NULL) != kernel_thread());
 
     IS(BAD_HANDLE, sapwood_task_builder_set(builder, SAPWOOD_TASK_BESIDE, self));
     IS(WRONG_KIND, sapwood_task_builder_set(builder, SAPWOOD_TASK_BESIDE, builder));
@@ -65,8 +72,8 @@ static void *tests(void *arg) {
 int main(int argc, char **argv) {
     sapwood_handle builder, runtime;
     configure(argc, argv);
-    OK(sapwood_builder_new(&options, &builder));
-    OK(sapwood_builder_set(builder, SAPWOOD_OPTION_STACK_SIZE, 4 << 20));
+    builder = new_builder();
+    OK(sapwood_builder_set(builder, mode == SHARED ? SAPWOOD_OPTION_DEFAULT_STACK_SIZE : SAPWOOD_OPTION_STACK_SIZE, 4 << 20));
     IS(INVALID, sapwood_builder_set(builder, 9999, 1));
     IS(NULL_POINTER, sapwood_builder_start(builder, NULL));
     OK(sapwood_builder_start(builder, &runtime));

@@ -1,5 +1,5 @@
 /* What the C tests share. Each program is both C11 and C++17, and is run as
- * `program BACKEND WORKERS MIGRATE`. To `run`, the backend `local` means a local runtime. */
+ * `program BACKEND WORKERS MODE`. To `run`, the backend `local` means a local runtime. */
 
 #define _XOPEN_SOURCE 700
 #include <sapwood.h>
@@ -21,6 +21,7 @@
 #define UNTIL(holds) while (!(holds)) OK(sapwood_sleep(MS))
 
 static sapwood_runtime_options options;
+static enum mode { BY_DEFAULT, SHARED_AND_MIGRATING, SHARED } mode;
 
 static inline void check(bool holds, const char *text, const char *file, int line) {
     char why[512];
@@ -74,8 +75,16 @@ static inline void configure(int argc, char **argv) {
     CHECK(argc == 4);
     options.backend = strcmp(argv[1], "threads") ? SAPWOOD_BACKEND_GREEN : SAPWOOD_BACKEND_THREADS;
     options.workers = (size_t)atoi(argv[2]);
-    options.migrate = atoi(argv[3]);
+    mode = (enum mode)atoi(argv[3]);
+    options.migrate = mode == SHARED_AND_MIGRATING;
     options.env_prefix = "C_TEST";
+}
+
+static inline sapwood_handle new_builder(void) {
+    sapwood_handle builder;
+    OK(sapwood_builder_new(&options, &builder));
+    if (mode == SHARED) OK(sapwood_builder_set(builder, SAPWOOD_OPTION_OWN_THREAD_LOCALS, 0));
+    return builder;
 }
 
 /* Runs `body` as a task, and then shuts the runtime down. */
@@ -98,7 +107,7 @@ static inline int run(int argc, char **argv, sapwood_work body) {
         OK(sapwood_close(runtime));
         return 0;
     }
-    OK(sapwood_runtime_new(&options, &runtime));
+    OK(mode == SHARED ? sapwood_builder_start(new_builder(), &runtime) : sapwood_runtime_new(&options, &runtime));
     run_on(runtime, body);
     return 0;
 }

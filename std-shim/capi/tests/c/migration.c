@@ -5,14 +5,20 @@
 #include <fcntl.h>
 
 static int rounds, stop;
+static __thread char *local;
 
 static void *wander(void *odd) {
     char own;
     uint64_t id = sapwood_current_id();
+    bool has_own;
+    OK(sapwood_runtime_has_own_thread_locals(0, &has_own));
+    CHECK(has_own == (mode == BY_DEFAULT));
+    if (has_own) local = &own;
     sapwood_set_slot(&own);
     while (!LOAD(stop)) {
         CHECK((odd ? sapwood_close(0) : sapwood_mutex_new(NULL)) != SAPWOOD_OK);
         sapwood_park(MS / 10);
+        CHECK(!has_own || local == &own);
         CHECK((odd ? close(-1) : open("", O_RDONLY)) == -1);
         /* Uneven work leaves some workers idle, and they steal. */
         for (volatile int i = 0; i < (odd ? 20000 : 0); i++) {
@@ -34,10 +40,11 @@ static uint64_t migrations(void) {
 static void *tests(void *arg) {
     sapwood_handle tasks[16];
     for (int i = 0; i < 16; i++) tasks[i] = spawn(wander, i % 2 ? arg : NULL);
-    UNTIL(LOAD(rounds) > 1000 && (!options.migrate || migrations() >= 20));
+    bool moves = mode != SHARED && options.workers > 1;
+    UNTIL(LOAD(rounds) > 1000 && (!moves || migrations() >= 20));
     ADD(stop, 1);
     for (int i = 0; i < 16; i++) join(tasks[i]);
-    CHECK(options.migrate || migrations() == 0);
+    CHECK(moves || migrations() == 0);
     return NULL;
 }
 

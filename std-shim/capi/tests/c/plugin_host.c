@@ -1,5 +1,5 @@
 /* A C program that has used Sapwood before it loads a plug-in, whose symbols it keeps local.
- * Usage: plugin_host PLUGIN BACKEND WORKERS MIGRATE. */
+ * Usage: plugin_host PLUGIN BACKEND WORKERS MODE. */
 
 #include "harness.h"
 

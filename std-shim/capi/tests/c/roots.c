@@ -141,7 +141,7 @@ int main(int argc, char **argv) {
     own_low = (size_t)own_stack;
     own_high = own_low + sizeof own_stack;
     configure(argc, argv);
-    OK(sapwood_builder_new(&options, &builder));
+    builder = new_builder();
     OK(sapwood_builder_on_thread(builder, on_thread_start, on_thread_end, &threads));
     OK(sapwood_builder_on_switch_stack(builder, on_switch, &announced));
     OK(sapwood_builder_start(builder, &runtime));

@@ -202,7 +202,7 @@ static void a_deadline_ends_where_a_longjmp_lands(void) {
 static void *has_a_large_stack(void *arg) {
     size_t low, high;
     OK(sapwood_stack_bounds(&low, &high));
-    CHECK(high - low == 1 << 20);
+    CHECK(high - low == 2 << 20);
     return arg;
 }
 

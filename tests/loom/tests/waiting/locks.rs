@@ -99,6 +99,12 @@ fn permits_given_to_a_waiter_that_is_timing_out_are_not_lost() {
 }
 
 #[test]
+fn permits_that_the_watchdog_takes_back_are_neither_lost_nor_doubled() {
+    GREEN.set(true);
+    queue_behind_a_reader(true);
+}
+
+#[test]
 fn a_reader_enters_when_the_writer_ahead_gives_up() {
     queue_behind_a_reader(false);
 }

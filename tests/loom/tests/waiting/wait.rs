@@ -125,6 +125,8 @@ impl Holder {
     }
 
     pub(crate) fn set(&self, _caller: u32) {}
+
+    pub(crate) fn clear(&self) {}
 }
 
 pub(crate) struct LockWait<'a> {
@@ -136,7 +138,7 @@ pub(crate) fn caller() -> u32 {
     0
 }
 
-pub(crate) fn shares_thread() -> bool {
+pub(crate) fn may_be_held_up() -> bool {
     GREEN.get()
 }
 

@@ -4,21 +4,34 @@
 //! [`sleep`](super::sleep), so whoever gives it a task notifies its poller. That makes the poller's
 //! descriptor readable, and the host sleeps on that in the worker's place.
 
+pub(crate) mod hosted;
+
 use super::{Config, Context, Scheduler, Worker};
 use crate::Deadline;
 use crate::reactor::{Driver, OpenPoller};
 use crate::support::defer::defer;
 use crate::support::per_thread::{self, PerThread};
 use crate::task::current::{self, with_task};
-use crate::task::{Carrier, Common, overflow};
+use crate::task::panic_count::SetAside;
+use crate::task::{Carrier, Common, Kind, Task, overflow};
+use crate::wait_queue::abandoned;
 use crate::world::{self, Membership, MembershipGuard};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 /// How long the end of a runtime waits for its monitor to exit.
 const MONITOR_EXIT_LIMIT: Duration = Duration::from_millis(100);
+
+/// A runtime that is dropped runs its tasks for at least the first of these, and while they can go on
+/// by themselves for the second. It also outlasts each sleep that ends within the third.
+const DROP_LIMITS: [Duration; 3] = [
+    Duration::from_millis(100),
+    Duration::from_secs(1),
+    Duration::from_secs(10),
+];
 
 thread_local! {
     /// Destroyed before the thread-locals that were in use when the thread first ran a task.
@@ -32,7 +45,7 @@ pub(crate) struct LocalWorker {
 }
 
 impl LocalWorker {
-    pub(crate) fn start(config: Config, common: Common) -> io::Result<LocalWorker> {
+    pub(crate) fn start(config: Config, common: Common) -> io::Result<Rc<LocalWorker>> {
         check_thread_is_free()?;
         let (driver, poller) = Driver::for_local()?;
         let timers = driver.timers().clone();
@@ -40,13 +53,14 @@ impl LocalWorker {
         overflow::ensure_signal_stack(|| scheduler.stacks.take(overflow::SIGNAL_STACK))?;
         current::guard_against_exit();
         scheduler.awake.insert(0);
-        let local = LocalWorker {
+        let local = Rc::new(LocalWorker {
             worker: Worker::new(&scheduler, 0, queues.remove(0), timers),
             context: Context::new(&scheduler),
             poller,
-        };
+        });
         local.pause();
         scheduler.start_monitor()?;
+        hosted::add(&local);
         Ok(local)
     }
 
@@ -60,6 +74,9 @@ impl LocalWorker {
 
     pub(crate) fn check_can_run(&self) -> io::Result<()> {
         self.scheduler().check_not_inherited()?;
+        if self.scheduler().has_ended() && !self.tasks_left().is_empty() {
+            return Err(refusal("the thread is ending"));
+        }
         check_thread_is_free()?;
         // A parked task may have borrowed a thread-local that is gone.
         ALIVE
@@ -77,6 +94,7 @@ impl LocalWorker {
         let context = per_thread::enter(Some(self.context.clone()));
         let exceptions = scheduler.common.set_exceptions_aside();
         Ok((
+            SetAside::take(),
             self.worker.enter(),
             context,
             exceptions,
@@ -116,20 +134,6 @@ impl LocalWorker {
         Ok(())
     }
 
-    /// Runs tasks until none has lent anything to another thread, so that this one may end.
-    pub(crate) fn wait_for_loans(&self) {
-        let carrier = &self.worker.carrier;
-        if !carrier.has_loans() || self.scheduler().is_inherited() {
-            return;
-        }
-        let _recall = carrier.recall_loans();
-        if let Err(error) = self.run_until(|| !carrier.has_loans()) {
-            crate::sys::abort(format_args!(
-                "a task has lent its data to another thread, and {error}"
-            ));
-        }
-    }
-
     /// Runs ready tasks until there are none or `limit` passes. Never sleeps.
     pub(crate) fn turn(&self, limit: Deadline) -> io::Result<()> {
         let _running = self.resume()?;
@@ -161,20 +165,79 @@ impl LocalWorker {
     /// Cancels every task and runs them until `deadline`. Those that are left never run again.
     /// Returns false if it was called before, or in a forked child.
     pub(crate) fn shut_down(&self, deadline: Deadline) -> bool {
-        let scheduler = self.scheduler();
+        let began = self.scheduler().begin_shutdown();
+        if began {
+            self.run_to_end(deadline);
+            self.abandon();
+        }
+        began
+    }
+
+    /// [`shut_down`](LocalWorker::shut_down) for a host that has named no limit and reads no report.
+    pub(crate) fn shut_down_unasked(&self) -> bool {
+        let (scheduler, [least, usual, most]) = (self.scheduler(), DROP_LIMITS);
         if !scheduler.begin_shutdown() {
             return false;
         }
-        while !scheduler.has_ended() && self.turn(deadline).is_ok() && !deadline.has_passed() {
-            if !scheduler.has_ended() {
+        let (usual, most) = (Deadline::after(usual), Deadline::after(most));
+        let mut is_running = self.run_to_end(Deadline::after(least));
+        let sleeps = self
+            .tasks_left()
+            .into_iter()
+            .filter_map(|task| task.parked_until());
+        let limit = sleeps
+            .filter(|&end| end < most)
+            .fold(usual, |limit, end| limit.max(end.plus(least)));
+        let can_go_on = |task: &Arc<Task>| {
+            task.parked_until().is_none_or(|end| end < limit) || task.waits_for_job()
+        };
+        while is_running && !limit.has_passed() && self.tasks_left().iter().any(can_go_on) {
+            is_running = self.run_to_end(limit.min(Deadline::after(least)));
+        }
+        let left = self.abandon();
+        if let Some(first) = left.first().map(|task| task.describe()) {
+            let (count, what) = (
+                left.len(),
+                "a local runtime has ended, and these never run again",
+            );
+            crate::sys::write_stderr(
+                format!("sapwood: {what}: {count} tasks, such as {first}\n").as_bytes(),
+            );
+        }
+        true
+    }
+
+    /// Runs tasks until none is left or `deadline` passes. False if they cannot run here.
+    fn run_to_end(&self, deadline: Deadline) -> bool {
+        while !self.scheduler().has_ended() {
+            if self.turn(deadline).is_err() {
+                return false;
+            } else if deadline.has_passed() {
+                break;
+            } else if !self.scheduler().has_ended() {
                 self.worker.driver().lock().sleep(deadline);
             }
         }
-        self.wait_for_loans();
+        true
+    }
+
+    /// Those that need this worker.
+    fn tasks_left(&self) -> Vec<Arc<Task>> {
+        let mut tasks = self.scheduler().tasks();
+        tasks.retain(|task| !task.is_done() && task.affinity.kind() != Kind::Thread);
+        tasks
+    }
+
+    /// Ends the runtime, and returns the tasks that never run again.
+    fn abandon(&self) -> Vec<Arc<Task>> {
+        let (scheduler, left) = (self.scheduler(), self.tasks_left());
+        left.iter()
+            .for_each(|task| abandoned::add(task.clone().into()));
         scheduler.end();
         self.worker.driver().retire();
         scheduler.wait_for_end(MONITOR_EXIT_LIMIT.into());
-        true
+        self.keep_loans_safe();
+        left
     }
 }
 
@@ -185,6 +248,11 @@ impl AsFd for LocalWorker {
 }
 
 impl Scheduler {
+    /// The thread of a local runtime.
+    pub(crate) fn host(&self) -> Option<std::thread::ThreadId> {
+        self.common.host
+    }
+
     /// Whether this is a local runtime, and the caller is on its thread.
     pub(crate) fn is_hosted_here(&self) -> bool {
         let is_caller = |host| self.with_own_worker(|own| own.is_some()) || is_current_thread(host);

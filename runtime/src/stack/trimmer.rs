@@ -1,0 +1,160 @@
+//! Giving a pool's surplus back to the system.
+//!
+//! Once a period, the monitor takes the cached stacks and whatever lay in the pool all along. It
+//! retires their descriptors, and then frees their pages, a step at a time so that it stays on time.
+
+use super::descriptors::Retirement;
+use super::pool::THREADS_AT_ONCE;
+use super::{Pool, Stack};
+use crate::{Deadline, sys};
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// A stack that stays unused is freed after one to two of these.
+const PERIOD: Duration = Duration::from_secs(2);
+
+/// The stacks that one step frees, and the time for which it retires descriptors.
+const STEP: usize = 1024;
+const STEP_TIME: Duration = Duration::from_millis(1);
+
+/// A destructor that takes longer than this no longer holds up the other stacks.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+/// After freeing this many stacks it is worth asking for their tasks' heap pages too.
+const HEAP_TRIM_AFTER: usize = 1000;
+
+pub(crate) struct Trimmer {
+    to_retire: Vec<Stack>,
+    /// Oldest first, with when each began.
+    retiring: VecDeque<(Retirement, Instant)>,
+    /// Each with whether it is warm.
+    to_free: Vec<(Stack, bool)>,
+    freed: usize,
+    period_ends: Deadline,
+}
+
+impl Trimmer {
+    pub(crate) fn new() -> Trimmer {
+        Trimmer {
+            to_retire: Vec::new(),
+            retiring: VecDeque::new(),
+            to_free: Vec::new(),
+            freed: 0,
+            period_ends: Deadline::after(PERIOD),
+        }
+    }
+
+    /// Does some of the work that is due at `now`.
+    pub(crate) fn step(&mut self, pool: &Pool, now: Deadline) {
+        if !self.is_busy() && now >= self.period_ends {
+            self.period_ends = now.plus(PERIOD);
+            let (warm, cold) = pool.take_surplus();
+            self.to_free
+                .extend(cold.into_iter().map(|stack| (stack, false)));
+            self.to_retire = warm;
+        }
+        self.retire_some(|stack| pool.give(stack));
+        if !self.to_retire.is_empty() || self.at_work() > 0 || self.to_free.is_empty() {
+            return;
+        }
+        // So that each chunk's stacks lie together. It is quick if they do already.
+        self.to_free.sort_unstable_by_key(|(stack, _)| stack.top);
+        let target = self.to_free.len().saturating_sub(STEP);
+        while self.to_free.len() > target {
+            self.free_last_chunk(pool);
+        }
+        if self.to_free.is_empty() {
+            (self.to_retire, self.to_free) = (Vec::new(), Vec::new());
+            if std::mem::take(&mut self.freed) >= HEAP_TRIM_AFTER {
+                sys::release_free_heap();
+            }
+        }
+    }
+
+    /// Ends the period at the next step.
+    pub(crate) fn hurry(&mut self) {
+        self.period_ends = Deadline::PAST;
+    }
+
+    /// Takes every stack out of `pool`, and waits until their descriptors have been retired.
+    pub(crate) fn empty(mut self, pool: &Pool) -> Vec<Stack> {
+        self.to_retire.extend(pool.drain());
+        while !self.to_retire.is_empty() || !self.retiring.is_empty() {
+            self.retire_some(drop);
+        }
+        self.to_free.into_iter().map(|(stack, _)| stack).collect()
+    }
+
+    fn is_busy(&self) -> bool {
+        !self.to_retire.is_empty() || !self.to_free.is_empty()
+    }
+
+    /// The retirements that are expected to end soon.
+    fn at_work(&self) -> usize {
+        let newest_first = self.retiring.iter().rev();
+        newest_first
+            .take_while(|(_, began)| began.elapsed() < PATIENCE)
+            .count()
+    }
+
+    /// Moves stacks on from `to_retire` to `to_free`. One whose descriptor gets no thread is `refused`.
+    fn retire_some(&mut self, mut refused: impl FnMut(Stack)) {
+        let start = Instant::now();
+        while start.elapsed() < STEP_TIME && self.to_retire.len() + self.retiring.len() > 0 {
+            let mut room = THREADS_AT_ONCE - self.at_work();
+            while room > 0
+                && let Some(stack) = self.to_retire.pop()
+            {
+                match Retirement::begin(stack) {
+                    Ok(retirement) => {
+                        self.retiring.push_back((retirement, Instant::now()));
+                        room -= 1;
+                    }
+                    Err(stack) if stack.descriptor.is_none() => self.to_free.push((stack, true)),
+                    Err(stack) if room == THREADS_AT_ONCE => refused(stack),
+                    // Those that are at work will leave room for it.
+                    Err(stack) => {
+                        self.to_retire.push(stack);
+                        room = 0;
+                    }
+                }
+            }
+            for (retirement, began) in std::mem::take(&mut self.retiring) {
+                match retirement.finish(STEP_TIME.saturating_sub(start.elapsed())) {
+                    Ok(stack) => self.to_free.push((stack, true)),
+                    Err(retirement) => self.retiring.push_back((retirement, began)),
+                }
+            }
+        }
+    }
+
+    /// Unmaps the chunk if all of it is surplus, which frees its page tables too.
+    fn free_last_chunk(&mut self, pool: &Pool) {
+        let Some((last, _)) = self.to_free.last() else {
+            return;
+        };
+        let same_chunk = |(stack, _): &&(Stack, bool)| Arc::ptr_eq(&stack.chunk, &last.chunk);
+        let count = self.to_free.iter().rev().take_while(same_chunk).count();
+        let whole = count == last.chunk.stacks;
+        self.freed += count;
+        let stacks = self.to_free.drain(self.to_free.len() - count..);
+        for (mut stack, warm) in stacks.filter(|_| !whole) {
+            if warm {
+                stack.discard_pages();
+            }
+            pool.give_cold(stack);
+        }
+    }
+
+    /// When the next step has something to do.
+    pub(crate) fn due(&self, pool: &Pool) -> Deadline {
+        if self.is_busy() || self.at_work() > 0 {
+            Deadline::PAST
+        } else if pool.has_warm() || !self.retiring.is_empty() {
+            self.period_ends
+        } else {
+            Deadline::NEVER
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! What stands in for `glibc` on a target where tasks cannot have thread-locals of their own.
+
+use std::io;
+use std::ops::Range;
+use std::time::Duration;
+
+pub(crate) enum Glibc {}
+
+impl Glibc {
+    pub(crate) fn check() -> io::Result<Result<&'static Glibc, &'static str>> {
+        Ok(Err(if cfg!(target_env = "gnu") {
+            "glibc is linked statically"
+        } else {
+            "the C library is not glibc"
+        }))
+    }
+
+    pub(crate) fn room_above(&self, _stack_size: usize) -> usize {
+        match *self {}
+    }
+
+    /// # Safety
+    ///
+    /// None here; the signature is glibc's.
+    pub(crate) unsafe fn make_descriptors(
+        &self,
+        _: impl Iterator<Item = (Range<usize>, u32)>,
+    ) -> io::Result<Vec<Descriptor>> {
+        match *self {}
+    }
+}
+
+pub(crate) enum Descriptor {}
+
+impl Descriptor {
+    pub(crate) const IDS: Range<u32> = 0..1;
+
+    pub(crate) fn id(&self) -> u32 {
+        match *self {}
+    }
+
+    pub(crate) fn stack_base(&self) -> usize {
+        match *self {}
+    }
+
+    /// # Safety
+    ///
+    /// None here; the signature is glibc's.
+    pub(crate) unsafe fn run<R>(&self, _: impl FnOnce() -> R) -> R {
+        match *self {}
+    }
+
+    pub(crate) fn retire(self) -> Result<Retiring, Descriptor> {
+        match self {}
+    }
+}
+
+pub(crate) enum Retiring {}
+
+impl Retiring {
+    pub(crate) fn wait(&self, _: Duration) -> bool {
+        match *self {}
+    }
+}
+
+pub(crate) fn on_kernel_thread<R>(f: impl FnOnce() -> R) -> R {
+    f()
+}
+
+pub(crate) fn abandon_kernel_mutexes() {}
+
+pub(crate) fn are_calls_defined() -> bool {
+    false
+}
+
+pub(crate) fn before_thread_locals_end(_: fn()) -> bool {
+    false
+}
