@@ -4,7 +4,7 @@ mod blocked;
 mod pressure;
 mod programs;
 
-use crate::contestant::Contestant::{Go, May, Migrating, Pinned, Threads, Tokio};
+use crate::contestant::Contestant::{Go, May, Sapwood, Small, Threads, Tokio};
 use crate::contestant::{ALL, Contestant, SAPWOOD};
 use crate::experiment::Target::{AtMost, Reported, Times};
 use crate::experiment::Unit::{Bytes, Count, Nanos, Ratio};
@@ -13,12 +13,13 @@ use crate::table::grouped;
 
 const MILLION: usize = 1_000_000;
 /// Those that are not stopped by the kernel's limit on mappings.
-const ROOMY: &[Contestant] = &[Pinned, Migrating, Go, Tokio];
-const HTTP: &[Contestant] = &[Pinned, Tokio];
+const ROOMY: &[Contestant] = &[Sapwood, Small, Go, Tokio];
+const HTTP: &[Contestant] = &[Sapwood, Tokio];
 
 pub fn all() -> Vec<Experiment> {
     let sections = [
         main(),
+        stacks(),
         programs::programs(),
         pressure::fairness(),
         blocked::blocked(),
@@ -36,18 +37,18 @@ pub fn all() -> Vec<Experiment> {
 }
 
 fn main() -> Vec<Experiment> {
-    let timed = |workload: &str, label: &str, pinned, migrating| {
+    let timed = |workload: &str, label: &str, default, small| {
         Experiment::new(format!("main/{workload}"), workload)
-            .row(Row::time(label).targets(Times(pinned), Times(migrating)))
+            .row(Row::time(label).targets(Times(default), Times(small)))
     };
     let lateness = Row::new("Lateness of a 200 µs sleep", "late_p50_ns", Nanos);
-    let bytes = |label| Row::new(label, "bytes", Bytes).against(&[May, Threads]);
+    let bytes = Row::new("Bytes a parked task, of 1,000,000", "bytes", Bytes);
     vec![
-        timed("park-wake", "Park/wake round trip, two tasks", 1.0, 0.5),
-        timed("ping-pong", "Channel ping-pong", 1.0, 0.5),
-        timed("yield", "Yield, 64 tasks", 0.8, 0.8),
-        timed("spawn", "Spawn and join, batches of 64", 0.6, 0.6),
-        timed("skynet", "Skynet, 1,000,000 leaves, time a leaf", 0.6, 0.6)
+        timed("park-wake", "Park/wake round trip, two tasks", 0.65, 0.5),
+        timed("ping-pong", "Channel ping-pong", 0.65, 0.5),
+        timed("yield", "Yield, 64 tasks", 1.0, 0.8),
+        timed("spawn", "Spawn and join, batches of 64", 0.75, 0.6),
+        timed("skynet", "Skynet, 1,000,000 leaves, time a leaf", 0.2, 0.15)
             .tasks(MILLION)
             .fewer(&[(May, 10_000), (Threads, 1_000)]),
         timed("fan-in", "Four producers, one consumer", 1.0, 1.0),
@@ -60,7 +61,7 @@ fn main() -> Vec<Experiment> {
             1.1,
         ),
         Experiment::new("main/echo-one", "echo")
-            .row(Row::time("TCP echo, 1 connection").targets(Reported, Times(0.95))),
+            .row(Row::time("TCP echo, 1 connection").target(Times(1.0))),
         Experiment::new("main/echo-hundred", "echo --tasks 100")
             .row(Row::time("TCP echo, 100 connections").target(Times(1.0))),
         Experiment::new("main/sleep", "sleep")
@@ -69,12 +70,40 @@ fn main() -> Vec<Experiment> {
             .tasks(MILLION)
             .fewer(&[(May, 30_000), (Threads, 15_000)])
             .most_rounds(1)
-            .row(bytes("Bytes a parked task, of 1,000,000").target(Times(0.65)))
-            .row(bytes("The same, against a fixed limit").target(AtMost(5_400.0))),
+            .row(bytes.targets(AtMost(15_000.0), AtMost(5_400.0))),
         Experiment::new("main/serve", "http-server")
             .method(Method::Wrk)
             .among(HTTP)
             .row(Row::time("HTTP under wrk, time a request").target(Times(1.05))),
+    ]
+}
+
+/// What it costs to give each stack a thread descriptor.
+fn stacks() -> Vec<Experiment> {
+    let start = Row::time("Starting 5,000 tasks that stay, time a task").target(Times(0.75));
+    let left = Row::new(
+        "Memory left 6 s after a burst of 20,000, over its peak",
+        "share",
+        Ratio,
+    );
+    let limited = Row::new(
+        "Bytes a task, of 100,000 under a limit of 100 processes",
+        "bytes",
+        Bytes,
+    );
+    vec![
+        Experiment::new("stacks/start", "start")
+            .among(&[Sapwood, Small, Threads])
+            .row(start),
+        Experiment::new("stacks/burst", "burst")
+            .among(SAPWOOD)
+            .most_rounds(1)
+            .row(left.target(AtMost(0.1))),
+        Experiment::new("stacks/limited", "memory --max-processes 100")
+            .among(SAPWOOD)
+            .tasks(100_000)
+            .most_rounds(1)
+            .row(limited.target(AtMost(15_000.0))),
     ]
 }
 
@@ -166,7 +195,7 @@ fn workers() -> Vec<Experiment> {
         for count in [1, 2, 8, 32] {
             let command = format!("{command} --workers {count}");
             let experiment = Experiment::new(format!("workers/{name}-{count:02}"), command)
-                .among(&[Pinned, Migrating, Go, Tokio, May])
+                .among(&[Sapwood, Small, Go, Tokio, May])
                 .most_rounds(3)
                 .row(Row::time(format!("{label}, workers: {count}")));
             experiments.push(experiment);
@@ -193,7 +222,7 @@ fn local() -> Vec<Experiment> {
     ];
     let experiment = |(workload, label)| {
         Experiment::new(format!("local/{workload}"), format!("{workload} --local"))
-            .among(&[Pinned, Tokio])
+            .among(&[Sapwood, Tokio])
             .row(Row::time(label).target(Times(0.7)))
     };
     rows.map(experiment).into()
@@ -217,7 +246,7 @@ fn simulation() -> Vec<Experiment> {
     let experiment = |(workload, label, other, most): (_, &str, &str, _)| {
         let ratio = Row::new(other, "ratio", Ratio);
         Experiment::new(format!("simulation/{workload}"), format!("sim-{workload}"))
-            .among(&[Pinned])
+            .among(&[Sapwood])
             .row(Row::time(label))
             .row(ratio.beside("CPU", "cpu_ratio", Ratio).target(AtMost(most)))
     };

@@ -25,8 +25,8 @@ fn text(x: f64, y: f64, style: &str, words: &str) -> String {
 
 fn marker(who: Contestant, x: f64, y: f64) -> String {
     let colour = match who {
-        Contestant::Pinned => "#1b7837",
-        Contestant::Migrating => "#7fbc41",
+        Contestant::Sapwood => "#1b7837",
+        Contestant::Small => "#7fbc41",
         Contestant::Go => "#56b4e9",
         Contestant::Tokio => "#e69f00",
         Contestant::May => "#cc79a7",
@@ -41,7 +41,7 @@ fn marker(who: Contestant, x: f64, y: f64) -> String {
 
 pub fn svg(section: &[Experiment], results: &Results) -> String {
     let rows = table::rows(section, results);
-    let rows = Vec::from_iter(rows.filter(|(_, row, _)| !matches!(row.pinned, Target::AtMost(_))));
+    let rows = Vec::from_iter(rows.filter(|(_, row, _)| !matches!(row.default, Target::AtMost(_))));
     let bottom = TOP + LINE * rows.len() as f64;
     let height = bottom + 32.0;
     let mut svg = format!(

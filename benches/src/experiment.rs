@@ -64,8 +64,8 @@ pub struct Row {
     pub beside: Option<(&'static str, &'static str, Unit)>,
     /// The peers among which the best is chosen.
     pub against: &'static [Contestant],
-    pub pinned: Target,
-    pub migrating: Target,
+    pub default: Target,
+    pub small: Target,
 }
 
 impl Row {
@@ -76,8 +76,8 @@ impl Row {
             unit,
             beside: None,
             against: PEERS,
-            pinned: Target::Reported,
-            migrating: Target::Reported,
+            default: Target::Reported,
+            small: Target::Reported,
         }
     }
 
@@ -95,8 +95,8 @@ impl Row {
         Row { against, ..self }
     }
 
-    pub fn targets(mut self, pinned: Target, migrating: Target) -> Row {
-        (self.pinned, self.migrating) = (pinned, migrating);
+    pub fn targets(mut self, default: Target, small: Target) -> Row {
+        (self.default, self.small) = (default, small);
         self
     }
 

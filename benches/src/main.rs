@@ -82,7 +82,7 @@ fn main() -> Result<ExitCode> {
     );
     if options.list {
         for one in &experiments {
-            let arguments = one.arguments(Contestant::Pinned);
+            let arguments = one.arguments(Contestant::Sapwood);
             println!("{:32} {}", one.name, arguments.join(" "));
         }
         return Ok(ExitCode::SUCCESS);

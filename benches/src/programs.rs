@@ -32,11 +32,11 @@ impl Program {
             Method::Wrk | Method::Paced | Method::Load(Protocol::Http, _)
         );
         match contestant {
-            Contestant::Pinned if http => Program::Serve,
-            Contestant::Pinned if experiment.section() == "simulation" => {
+            Contestant::Sapwood if http => Program::Serve,
+            Contestant::Sapwood if experiment.section() == "simulation" => {
                 Program::Package("bench-simulation")
             }
-            Contestant::Pinned | Contestant::Migrating => Program::Package("bench-sapwood"),
+            Contestant::Sapwood | Contestant::Small => Program::Package("bench-sapwood"),
             Contestant::Go => Program::Go,
             Contestant::Tokio => TOKIO,
             Contestant::May => Program::Package("bench-may"),
@@ -132,8 +132,8 @@ pub fn contestant(experiment: &Experiment, contestant: Contestant) -> Command {
     } else {
         command.args(experiment.arguments(contestant));
     }
-    if contestant == Contestant::Migrating {
-        command.arg("--migrate");
+    if contestant == Contestant::Small {
+        command.arg("--small");
     }
     command
 }

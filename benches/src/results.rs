@@ -103,8 +103,8 @@ impl Record {
             .filter(|&(_, best)| best > 0.0)
             .map(|(peer, best)| (peer, ours / best));
         let target = match sapwood {
-            Contestant::Migrating => row.migrating,
-            _ => row.pinned,
+            Contestant::Small => row.small,
+            _ => row.default,
         };
         let met = match target {
             Target::Reported => None,
@@ -118,7 +118,7 @@ impl Record {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::contestant::Contestant::{Go, May, Migrating, Pinned, Tokio};
+    use crate::contestant::Contestant::{Go, May, Sapwood, Small, Tokio};
 
     fn record(figure: &str, runs: &[(Contestant, &[f64])]) -> Record {
         let mut record = Record::new().unwrap();
@@ -133,14 +133,14 @@ mod tests {
     #[test]
     fn each_kind_of_task_is_held_to_its_own_target_against_the_best_median() {
         let runs: [(_, &[_]); _] = [
-            (Pinned, &[60.0]),
-            (Migrating, &[50.0, 70.0]),
+            (Sapwood, &[60.0]),
+            (Small, &[50.0, 70.0]),
             (Go, &[1.0, 200.0, 300.0]),
             (May, &[900.0, 100.0, 90.0]),
         ];
         let record = record("wall_ns", &runs);
         let row = Row::time("").targets(Target::Times(1.0), Target::Times(0.5));
-        for (sapwood, met) in [(Pinned, true), (Migrating, false)] {
+        for (sapwood, met) in [(Sapwood, true), (Small, false)] {
             let verdict = record.verdict(&row, sapwood).unwrap();
             assert!(verdict.ratio == Some((May, 0.6)));
             assert_eq!(verdict.met, Some(met));
@@ -149,9 +149,9 @@ mod tests {
 
     #[test]
     fn a_ratio_is_not_met_for_want_of_peers() {
-        let record = record("wall_ns", &[(Pinned, &[1.0])]);
+        let record = record("wall_ns", &[(Sapwood, &[1.0])]);
         let row = Row::time("").target(Target::Times(1.0));
-        assert_eq!(record.verdict(&row, Pinned).unwrap().met, None);
+        assert_eq!(record.verdict(&row, Sapwood).unwrap().met, None);
     }
 
     #[test]

@@ -137,7 +137,7 @@ pub fn markdown(section: &[Experiment], results: &Results) -> String {
 
     let mut head = vec!["Workload".to_owned()];
     head.extend(columns.iter().map(|who| who.label().to_owned()));
-    head.extend(["Pinned, result", "Migrating, result"].map(str::to_owned));
+    head.extend(["Default, result", "Small, result"].map(str::to_owned));
     let rule = line(vec!["---".to_owned(); head.len()]);
     let mut text = line(head) + &rule;
     for &(experiment, row, record) in &rows {

@@ -88,6 +88,7 @@ pub fn keep_loaded() {
 /// That destroys the calling thread's thread-locals. If other tasks share those, none may run on it
 /// again. If one may have lent them to another thread, a new thread makes the call.
 pub fn exit(code: i32) -> ! {
+    crate::runtime::exit::destroy_thread_locals_of_ended_tasks();
     let shares = |own: &Arc<Context>| own.scheduler().config().glibc.is_none();
     let is_shared = Context::with_current(|own| own.is_some_and(shares));
     if is_shared {

@@ -72,6 +72,11 @@ fn start_watchdog() {
     std::thread::spawn(|| {
         std::thread::sleep(crate::PATIENCE * 9 / 10);
         eprintln!("the isolated test hangs");
-        std::process::exit(1);
+        // `exit` would take locks, and one may be what hangs.
+        #[expect(unsafe_code, reason = "std has no `_exit`")]
+        // SAFETY: it has no preconditions.
+        unsafe {
+            libc::_exit(1)
+        };
     });
 }

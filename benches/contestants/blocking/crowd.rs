@@ -78,6 +78,35 @@ pub fn memory(params: Params) -> Report {
     Report::default().with("bytes", (footprint() - before) / params.tasks() as f64)
 }
 
+pub fn start(params: Params) -> Report {
+    let mut meter = Meter::start(&params);
+    park_tasks(params.tasks());
+    meter.count(params.tasks());
+    meter.finish()
+}
+
+pub fn burst(params: Params) -> Report {
+    let (count, before) = (params.tasks(), footprint());
+    let (started, go) = (Countdown::new(count), leak(AtomicBool::new(false)));
+    let tasks = spawn_all(count, |_| {
+        move || {
+            started.arrive();
+            while !go.load(Acquire) {
+                thread::park();
+            }
+        }
+    });
+    started.wait();
+    let peak = footprint() - before;
+    go.store(true, Release);
+    tasks.iter().for_each(|task| task.thread().unpark());
+    join_all(tasks).for_each(drop);
+    thread::sleep(std::time::Duration::from_secs(6));
+    Report::default()
+        .with("share", (footprint() - before) / peak)
+        .with("bytes", peak / count as f64)
+}
+
 pub fn waves(params: Params) -> Report {
     let (count, timers) = (params.tasks(), params.timers);
     let done = Countdown::new(count);

@@ -10,7 +10,7 @@ use crate::sync::mpsc;
 
 /// The token is the number of hops left. The task that receives zero reports its index.
 pub fn ring(params: Params) -> Report {
-    let count = params.tasks();
+    let (count, from_cold) = (params.tasks(), Meter::start(&params));
     let (finish, finishers) = mpsc::channel();
     let (first, mut tokens) = mpsc::channel::<usize>();
     for index in 0..count {
@@ -34,13 +34,50 @@ pub fn ring(params: Params) -> Report {
         first.send(hops).unwrap();
         assert_eq!(finishers.recv().unwrap(), hops % count);
     };
-    // Every task has started before the clock does.
+    // Unless the run is cold, every task has started before the clock does.
     travel(count);
 
     let hops = HOPS.max(count);
-    let mut meter = Meter::start(&params);
+    let mut meter = if params.cold {
+        from_cold
+    } else {
+        Meter::start(&params)
+    };
     while meter.batch(hops) {
         travel(hops);
+    }
+    meter.finish()
+}
+
+/// As in the ring, but each token hops to an actor that [`work::next_actor`] chooses.
+pub fn actors(params: Params) -> Report {
+    let (count, steps) = (params.tasks(), params.steps());
+    let (finish, finishers) = mpsc::channel();
+    let (actors, inboxes): (Vec<_>, Vec<_>) = (0..count).map(|_| mpsc::channel::<usize>()).unzip();
+    for (index, inbox) in inboxes.into_iter().enumerate() {
+        let (actors, finish) = (actors.clone(), finish.clone());
+        start(move || {
+            while let Ok(left) = inbox.recv() {
+                work::compute(steps);
+                match left {
+                    0 => finish.send(()).unwrap(),
+                    _ => actors[work::next_actor(index, left, count)]
+                        .send(left - 1)
+                        .unwrap(),
+                }
+            }
+        });
+    }
+    let travel = |tokens: usize, hops: usize| {
+        actors[..tokens]
+            .iter()
+            .for_each(|actor| actor.send(hops).unwrap());
+        (0..tokens).for_each(|_| finishers.recv().unwrap());
+    };
+    travel(count, 0);
+    let mut meter = Meter::start(&params);
+    while meter.batch(2 * HOPS) {
+        travel(2, HOPS - 1);
     }
     meter.finish()
 }

@@ -5,7 +5,7 @@
 use std::io::{BufRead, BufReader, Seek, Write};
 use std::os::unix::process::parent_id;
 
-use bench_kit::work::{BLOCK, BLOCKS, FILE_CALLS, LINES, RECORD, SMALL_FILE, TRIPS};
+use bench_kit::work::{BLOCKS, FILE_CALLS, LINES, RECORD, SMALL_FILE, TRIPS};
 use bench_kit::{Meter, Params, Report, Workload};
 use tempfile::NamedTempFile;
 
@@ -15,8 +15,8 @@ use crate::{fs, native};
 /// Runs one of these workloads, or else one that may has too. The caller is a task.
 pub fn run(params: Params) -> Report {
     match params.workload {
-        Workload::NativeBlock => block(params, || native(|| std::thread::sleep(BLOCK))),
-        Workload::UndeclaredBlock => block(params, || std::thread::sleep(BLOCK)),
+        Workload::NativeBlock => block(params, |time| native(|| std::thread::sleep(time))),
+        Workload::UndeclaredBlock => block(params, std::thread::sleep),
         Workload::NativeSyscall => native_syscall(params),
         Workload::FsRead => read(params),
         Workload::FsMetadata => metadata(params),
@@ -26,11 +26,11 @@ pub fn run(params: Params) -> Report {
     }
 }
 
-fn block(params: Params, call: fn()) -> Report {
-    let count = params.tasks();
+fn block(params: Params, call: fn(std::time::Duration)) -> Report {
+    let (count, time) = (params.tasks(), params.gap());
     let mut meter = Meter::start(&params);
     while meter.batch(count * BLOCKS) {
-        let task = move || (0..BLOCKS).for_each(|_| call());
+        let task = move || (0..BLOCKS).for_each(|_| call(time));
         for task in Vec::from_iter((0..count).map(|_| start(task))) {
             task.join().unwrap();
         }

@@ -19,9 +19,10 @@ var (
 
 	steps  = flag.Int("steps", 0, "steps of computing in one piece of work (default: as in docs/performance.md)")
 	period = flag.Int("period", 0, "one task in this many is the busy one (default: 2 for skew, 100 for tails)")
-	gap    = flag.Int("gap", 0, "microseconds to sleep (default: 500 for quiet-call, 1000 for sleep-beside-loops)")
+	gap    = flag.Int("gap", 0, "microseconds to sleep (default: 500 for quiet-call, 2000 for a blocking call, else 1000)")
 	_      = flag.Bool("beside", false, "ignored: Go has no way to say where a goroutine runs")
 	parked = flag.Bool("parked", false, "hold the input back until the task has started (subtask)")
+	cold   = flag.Bool("cold", false, "include the start of the tasks in the time (ring)")
 	flat   = flag.Bool("flat", false, "let one parent start all the tasks (skew)")
 	quiet  = flag.Int("quiet", 300, "tasks that stay parked (pool)")
 	slots  = flag.Int("capacity", 64, "slots in each channel (pipeline)")
@@ -55,6 +56,7 @@ func main() {
 		"latency":      {latency, 0},
 
 		"ring":               {ring, 503},
+		"actors":             {actors, 200},
 		"pipeline":           {pipeline, 2},
 		"subtask":            {subtask, 1},
 		"helpers":            {helpers, 32},

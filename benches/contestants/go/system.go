@@ -10,11 +10,12 @@ import (
 
 // block serves both blocking workloads, since Go declares every system call by itself.
 func block(count int) {
+	nanos := 1000 * int64(given("gap", *gap, 2000))
 	m := startMeter()
 	for m.batch(count * blocks) {
 		sumOver(count, func(int) int {
 			for range blocks {
-				left := syscall.NsecToTimespec(blockTime.Nanoseconds())
+				left := syscall.NsecToTimespec(nanos)
 				for syscall.Nanosleep(&left, &left) == syscall.EINTR {
 				}
 			}

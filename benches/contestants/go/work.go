@@ -16,7 +16,7 @@ const (
 	messageSize = 64
 	readTimeout = 30 * time.Second
 	nap         = 200 * time.Microsecond
-	blockTime   = 2 * time.Millisecond
+	messageJob  = 550
 	blocks      = 25
 	fileCalls   = 100
 	smallFile   = 4096

@@ -12,7 +12,7 @@ pub mod work;
 mod workload;
 
 pub use arrivals::{Arrivals, Request};
-pub use meter::{Meter, Pause, Window, cpu_time, footprint};
+pub use meter::{Meter, Pause, Window, cpu_time, footprint, limit_processes};
 pub use params::Params;
 pub use relay::{Relay, RelayLog};
 pub use report::{Report, percentile};

@@ -102,3 +102,13 @@ pub fn footprint() -> f64 {
     let status = Process::myself().unwrap().status().unwrap();
     (status.vmrss.unwrap() + status.vmpte.unwrap()) as f64 * 1024.0
 }
+
+/// Limits the user's processes and threads. Root has no such limit, and becomes a user who has none.
+pub fn limit_processes(limit: u64) {
+    use nix::sys::resource::{Resource, setrlimit};
+    use nix::unistd::{Uid, getuid, setuid};
+    setrlimit(Resource::RLIMIT_NPROC, limit, limit).unwrap();
+    if getuid().is_root() {
+        setuid(Uid::from_raw(40_000 + process::id() % 20_000)).unwrap();
+    }
+}

@@ -8,7 +8,7 @@ use std::{panic, process, thread};
 use clap::{Parser, value_parser};
 
 use crate::Workload;
-use crate::work::{MEDIUM_JOB, SHORT_JOB, TINY_JOB};
+use crate::work::{MEDIUM_JOB, MESSAGE_JOB, SHORT_JOB, TINY_JOB};
 
 /// Runs one workload once and prints its figures.
 #[derive(Clone, Copy, Debug, Parser)]
@@ -23,9 +23,12 @@ pub struct Params {
     /// Worker threads [default: the runtime's own]
     #[arg(long)]
     pub workers: Option<usize>,
-    /// Let started tasks migrate (Sapwood)
+    /// Share thread-locals, migrate, and use stacks of 256 KiB (Sapwood)
     #[arg(long)]
-    pub migrate: bool,
+    pub small: bool,
+    /// Run under this limit on the user's processes and threads (Sapwood)
+    #[arg(long)]
+    pub max_processes: Option<u64>,
     /// Run every task on the main thread (Sapwood, tokio)
     #[arg(long)]
     pub local: bool,
@@ -41,7 +44,7 @@ pub struct Params {
     /// One task in this many is the busy one [default: 2 for skew, 100 for tails]
     #[arg(long)]
     period: Option<NonZeroUsize>,
-    /// Microseconds to sleep [default: 500 for quiet-call, 1000 for sleep-beside-loops]
+    /// Microseconds to sleep [default: 500 for quiet-call, 2000 for a blocking call, else 1000]
     #[arg(long)]
     gap: Option<u64>,
     /// Start the helper beside its caller, if the runtime can (ping-pong, quiet-call)
@@ -50,6 +53,9 @@ pub struct Params {
     /// Hold the input back until the task has started (subtask)
     #[arg(long)]
     pub parked: bool,
+    /// Include the start of the tasks in the time (ring)
+    #[arg(long)]
+    pub cold: bool,
     /// Let one parent start all the tasks (skew)
     #[arg(long)]
     pub flat: bool,
@@ -97,6 +103,9 @@ impl Params {
             Workload::ParkCompute => self.cores(),
             Workload::Crowd | Workload::Backlog | Workload::YieldOnce => 1_000,
             Workload::Ring => 503,
+            Workload::Actors => 200,
+            Workload::Start => 5_000,
+            Workload::Burst => 20_000,
             Workload::Helpers => 32,
             Workload::Pipeline => 2,
             Workload::SleepBesideLoops => 20,
@@ -109,6 +118,7 @@ impl Params {
         self.steps.unwrap_or(match self.workload {
             Workload::Skew => MEDIUM_JOB,
             Workload::Pool => SHORT_JOB,
+            Workload::Actors => MESSAGE_JOB,
             _ => TINY_JOB,
         })
     }
@@ -124,6 +134,7 @@ impl Params {
     pub fn gap(&self) -> Duration {
         Duration::from_micros(self.gap.unwrap_or(match self.workload {
             Workload::QuietCall => 500,
+            Workload::NativeBlock | Workload::UndeclaredBlock => 2_000,
             _ => 1_000,
         }))
     }

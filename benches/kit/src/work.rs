@@ -25,8 +25,6 @@ pub const JOBS: usize = 8;
 pub const MESSAGE: usize = 64;
 pub const READ_TIMEOUT: Duration = Duration::from_secs(30);
 pub const NAP: Duration = Duration::from_micros(200);
-/// How long a blocking call takes.
-pub const BLOCK: Duration = Duration::from_millis(2);
 /// Blocking calls by each task in one batch.
 pub const BLOCKS: usize = 25;
 /// Calls by path between two looks at the clock.
@@ -38,6 +36,8 @@ pub const LINES: usize = 10_000;
 /// Bytes in one of those lines.
 pub const RECORD: usize = 64;
 
+/// Steps of [`compute`] for an actor's message: about 1 µs.
+pub const MESSAGE_JOB: usize = 550;
 /// Steps of [`compute`] in a request or an item: about 20 µs.
 pub const TINY_JOB: usize = 11_000;
 /// Steps of [`compute`] in a compute task.
@@ -71,4 +71,9 @@ pub fn sum_below(n: usize) -> usize {
 /// A timeout of 100 to 165 s, scattered so that deadlines move both earlier and later.
 pub fn scattered_timeout(task: usize, turn: usize) -> Duration {
     Duration::from_millis(100_000 + ((task + turn) * 40_503 % 65_536) as u64)
+}
+
+/// Which of `count` actors gets a token from `sender`, when it has `left` hops to go.
+pub fn next_actor(sender: usize, left: usize, count: usize) -> usize {
+    (sender + 1 + left * 40_503 % 65_521) % count
 }

@@ -35,12 +35,18 @@ pub enum Workload {
     Sleep,
     /// The memory that TASKS parked tasks take
     Memory,
+    /// Start TASKS tasks that stay (Sapwood and OS threads)
+    Start,
+    /// The memory that is left of TASKS tasks some seconds after they have ended (likewise)
+    Burst,
     /// Wake each of TASKS parked tasks in turn, a thousand at a time
     Crowd,
     /// A plain thread wakes a task, which wakes another
     Latency,
     /// One token goes round TASKS tasks, over channels
     Ring,
+    /// Two tokens hop among TASKS tasks, each of which computes STEPS for a message
+    Actors,
     /// Start TASKS tasks that wait for input, give them that, and join them
     Subtask,
     /// TASKS clients each start a helper, and call it after every STEPS of computing
@@ -61,7 +67,7 @@ pub enum Workload {
     Tails,
     /// Spawn TASKS tasks that yield once, then join them
     YieldOnce,
-    /// TASKS tasks make declared calls that block their thread for 2 ms (not tokio or may)
+    /// TASKS tasks make declared calls that block their thread for GAP (not tokio or may)
     NativeBlock,
     /// The same calls, not declared (not tokio or may)
     UndeclaredBlock,

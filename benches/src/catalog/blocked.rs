@@ -1,12 +1,12 @@
 //! Calls that block their thread, and files.
 
 use crate::contestant::Contestant;
-use crate::contestant::Contestant::{Go, Migrating, Pinned, Threads};
-use crate::experiment::Target::{Reported, Times};
+use crate::contestant::Contestant::{Go, Sapwood, Small, Threads};
+use crate::experiment::Target::Times;
 use crate::experiment::Unit::Nanos;
 use crate::experiment::{Experiment, Row, Squeeze};
 
-const CONTESTANTS: &[Contestant] = &[Pinned, Migrating, Go, Threads];
+const CONTESTANTS: &[Contestant] = &[Sapwood, Small, Go, Threads];
 
 pub fn blocked() -> Vec<Experiment> {
     let experiment = |name: &str, workload: &str| {
@@ -14,14 +14,25 @@ pub fn blocked() -> Vec<Experiment> {
         experiment.among(CONTESTANTS).most_rounds(5)
     };
     let timed = |workload: &str, row| experiment(workload, workload).row(row);
-    let block = |workload: &str, label: &str, migrating| {
-        let row = Row::time(label).targets(Reported, Times(migrating));
-        timed(workload, row).millis(400).most_rounds(3)
+    let block = |name: &str, command: &str, label: &str| {
+        let row = Row::time(label).against(&[Go]).target(Times(1.25));
+        experiment(name, command)
+            .row(row)
+            .millis(400)
+            .most_rounds(3)
     };
     let at_once = Row::time("A system call that returns at once, in `vm::native`");
     let mut experiments = vec![
-        block("native-block", "64 tasks block in `vm::native`", 1.25),
-        block("undeclared-block", "The same, not declared", 2.0),
+        block(
+            "native-block",
+            "native-block",
+            "64 tasks block for 2 ms in `vm::native`",
+        ),
+        block(
+            "undeclared-block",
+            "undeclared-block --tasks 400 --gap 5000",
+            "400 tasks block for 5 ms, undeclared",
+        ),
         timed("native-syscall", at_once.target(Times(1.0))),
     ];
     for (workload, label) in [

@@ -1,8 +1,8 @@
 //! What a steady load costs: in waiting, and in CPU time.
 
 use super::{HTTP, ROOMY};
-use crate::contestant::Contestant::{Go, Migrating, Pinned, Tokio};
-use crate::experiment::Target::{AtMost, Reported, Times};
+use crate::contestant::Contestant::{Go, Sapwood, Small, Tokio};
+use crate::experiment::Target::{AtMost, Times};
 use crate::experiment::Unit::{Count, Nanos, Ratio};
 use crate::experiment::{Experiment, Method, Protocol, Row};
 
@@ -29,7 +29,7 @@ pub fn fairness() -> Vec<Experiment> {
             .row(wait.beside("p50", "wait_p50_ns", Nanos))
             .row(order.target(AtMost(3.0))),
         Experiment::new("fairness/sleep-beside-loops", "sleep-beside-loops")
-            .among(&[Pinned, Migrating, Go])
+            .among(&[Sapwood, Small, Go])
             .millis(1_000)
             .most_rounds(3)
             .row(sleep.target(AtMost(ABOUT_A_SLICE_NS)))
@@ -39,12 +39,12 @@ pub fn fairness() -> Vec<Experiment> {
             .millis(1_000)
             .most_rounds(5)
             .row(median.beside("a second", "rate", Count))
-            .row(tail.against(&[Go]).targets(Reported, Times(1.1))),
+            .row(tail.against(&[Go]).target(Times(1.1))),
     ]
 }
 
 pub fn load() -> Vec<Experiment> {
-    let echo: &[_] = &[Pinned, Migrating, Tokio];
+    let echo: &[_] = &[Sapwood, Small, Tokio];
     let mut experiments = Vec::new();
     for (name, label, protocol, contestants) in [
         ("echo", "Echo", Protocol::Echo, echo),
@@ -59,7 +59,7 @@ pub fn load() -> Vec<Experiment> {
                 .among(contestants)
                 .millis(300)
                 .most_rounds(5)
-                .row(row.target(Times(1.1)));
+                .row(row.target(Times(1.15)));
             experiments.push(experiment);
         }
     }

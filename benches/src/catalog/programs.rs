@@ -1,12 +1,12 @@
 //! Whole programs, with the machine to themselves and without.
 
 use crate::contestant::Contestant;
-use crate::contestant::Contestant::{Go, Migrating, Pinned, Threads, Tokio};
-use crate::experiment::Target::{Reported, Times};
+use crate::contestant::Contestant::{Go, Sapwood, Small, Threads, Tokio};
+use crate::experiment::Target::Times;
 use crate::experiment::Unit::Nanos;
 use crate::experiment::{Experiment, Row, Squeeze};
 
-const CONTESTANTS: &[Contestant] = &[Pinned, Migrating, Go, Tokio, Threads];
+const CONTESTANTS: &[Contestant] = &[Sapwood, Small, Go, Tokio, Threads];
 
 pub fn programs() -> Vec<Experiment> {
     let program = |name: &str, command: &str, row| {
@@ -14,10 +14,9 @@ pub fn programs() -> Vec<Experiment> {
         experiment.among(CONTESTANTS).most_rounds(5).row(row)
     };
     let timed =
-        |label: &str, pinned, migrating| Row::time(label).targets(Times(pinned), Times(migrating));
+        |label: &str, default, small| Row::time(label).targets(Times(default), Times(small));
     let spread = |label: &str| Row::time(label).against(&[Threads]).target(Times(1.1));
     let call = |label: &str| Row::new(label, "call_p50_ns", Nanos).beside("CPU", "cpu_ns", Nanos);
-    let no_worse = call("The same, against OS threads").against(&[Threads]);
     vec![
         program("ring", "ring", timed("Ring of 503, time a hop", 1.0, 1.0)),
         program("subtask", "subtask", timed("Subtask", 1.0, 1.0)),
@@ -29,27 +28,26 @@ pub fn programs() -> Vec<Experiment> {
         program(
             "helpers",
             "helpers",
-            timed("Helpers, time a call", 1.1, 1.05),
+            timed("Helpers, time a call", 1.05, 1.05),
         ),
-        program("skew", "skew", timed("Skew", 1.25, 1.1)),
+        program("skew", "skew", timed("Skew", 1.1, 1.1)),
         program(
-            "skew-flat",
-            "skew --flat",
-            timed("Skew, one parent", 1.25, 1.1),
+            "ring-cold",
+            "ring --cold",
+            timed("The ring from its start, for 200 ms", 1.0, 1.0),
         ),
         program(
-            "skew-four",
-            "skew --period 4",
-            timed("Skew, one task in four busy", 1.25, 1.1),
+            "actors",
+            "actors",
+            timed("Two tokens among 200 actors, time a message", 1.1, 1.1),
         ),
         program("pipeline", "pipeline", spread("Pipeline, time an item")),
         program("pool", "pool", spread("Pool, time a job")),
         program(
             "quiet-call",
             "quiet-call",
-            call("Quiet call").targets(Reported, Times(1.0)),
-        )
-        .row(no_worse.targets(Times(1.0), Reported)),
+            call("Quiet call").target(Times(1.0)),
+        ),
         program(
             "quiet-call-beside",
             "quiet-call --beside",
@@ -67,14 +65,15 @@ pub fn squeezed() -> Vec<Experiment> {
     let mut experiments = Vec::new();
     for (name, squeeze, setting) in [
         ("busy-core", Squeeze::BusyCore, "beside a busy process"),
+        ("busy-cores", Squeeze::BusyCores, "every core busy"),
         ("one-core", Squeeze::OneCore, "on one core"),
     ] {
         for (workload, label) in [
             ("ring", "Ring"),
             ("subtask", "Subtask"),
-            ("helpers", "Helpers"),
-            ("skew", "Skew"),
-            ("pipeline", "Pipeline"),
+            ("actors", "Actors"),
+            ("spawn", "Spawn and join"),
+            ("fan-in", "Four producers"),
             ("ping-pong", "Ping-pong"),
             ("echo", "TCP echo, 1 connection"),
         ] {
@@ -86,8 +85,5 @@ pub fn squeezed() -> Vec<Experiment> {
             experiments.push(experiment);
         }
     }
-    let row = Row::time("TCP echo, 1 connection, every core busy").target(Times(1.25));
-    let echo = Experiment::new("squeezed/busy-cores-echo", "echo").squeeze(Squeeze::BusyCores);
-    experiments.push(echo.among(CONTESTANTS).most_rounds(3).row(row));
     experiments
 }

@@ -8,7 +8,7 @@ use super::simulated;
 use crate::support::simulation;
 use crate::support::thread_pool::ThreadPool;
 use crate::wait::Wait;
-use crate::{Deadline, WaitError, cancel, scheduler};
+use crate::{Deadline, WaitError, cancel};
 
 /// A bounded set of threads for work that cannot park.
 ///
@@ -91,7 +91,6 @@ impl BlockingPool {
             let submitted = simulation::with(|own| simulated::submit(own, &self.0, work));
             submitted.transpose()?.flatten().map(Entry::Simulated)
         } else {
-            scheduler::expect_reply();
             self.0
                 .submit(work)
                 .map_err(|(_, error)| error)?

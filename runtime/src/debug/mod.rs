@@ -7,4 +7,4 @@ mod traces;
 
 pub(crate) use deadlock::start_deadlock_check;
 pub use dump::{Dump, DumpGroup};
-pub(crate) use runtimes::register;
+pub(crate) use runtimes::{register, running};

@@ -63,7 +63,7 @@ pub(crate) fn register(new: &Arc<Scheduler>) {
 }
 
 /// The runtimes whose tasks may still run.
-pub(super) fn running() -> Vec<Arc<Scheduler>> {
+pub(crate) fn running() -> Vec<Arc<Scheduler>> {
     let mut runtimes: Vec<_> = list()
         .lock()
         .runtimes

@@ -181,7 +181,7 @@ pub(super) fn gather(
     task::set_tracer(record_trace);
     requests().lock().push(request.clone());
     for asked in &request.asked {
-        asked.task.notify(Some(Mark::Trace), Route::InPlace);
+        asked.task.notify(Some(Mark::Trace), Route::InTurn);
     }
     let is_awaited = |running| {
         let index = request.asked.binary_search_by_key(&running, Asked::id);

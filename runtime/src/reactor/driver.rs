@@ -7,7 +7,7 @@ use super::table;
 use crate::Deadline;
 use crate::support::dormant::Dormant;
 use crate::support::fault::{self, Site};
-use crate::support::os_thread::start_thread;
+use crate::support::os_thread::start_service;
 use crate::support::per_thread::{PerThread, Word};
 use crate::support::process_local::{ForkCount, ProcessLocal};
 use crate::sys::{self, Events, Poller};
@@ -178,10 +178,7 @@ impl Driver {
                     served.timers.fire(Deadline::now());
                 }
             };
-            start_thread(
-                std::thread::Builder::new().name("sapwood-reactor".into()),
-                serve,
-            )?;
+            start_service("sapwood-reactor", serve)?;
             Ok(driver)
         })
     }

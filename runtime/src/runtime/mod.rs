@@ -2,6 +2,7 @@
 
 mod builder;
 pub(crate) mod env;
+pub(crate) mod exit;
 mod local;
 mod shutdown;
 pub(crate) mod simulated;
@@ -92,6 +93,7 @@ pub struct Handle {
 impl Handle {
     fn of_new_runtime(context: Arc<Context>) -> Handle {
         crate::debug::register(context.scheduler());
+        exit::watch_for(context.scheduler());
         if context.scheduler().config().prints_stats {
             stats::print_at_end(context.scheduler());
         }

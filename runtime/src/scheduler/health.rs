@@ -29,7 +29,8 @@ pub(super) enum Health {
 impl Health {
     /// For a report on a worker that is running a task. It does not need a monitor.
     pub(super) fn at_this_moment(remote: &Remote) -> Option<Health> {
-        let is_blocked = remote.thread()?.is_blocked()?;
+        let thread = (*remote.thread.lock())?;
+        let is_blocked = thread.is_blocked()?;
         Some(if is_blocked {
             Health::Blocked
         } else {
@@ -64,7 +65,7 @@ impl Record {
     /// Looks at the worker again.
     pub(super) fn update(&mut self, remote: &Remote, now: Deadline) {
         let thread = (remote.member.running() != 0)
-            .then(|| remote.thread())
+            .then(|| *remote.thread.lock())
             .flatten();
         let cpu = thread.and_then(|thread| thread.cpu_time());
         let sample = cpu.map(|cpu| Sample { time: now, cpu });

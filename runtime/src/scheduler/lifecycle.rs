@@ -4,27 +4,26 @@
 //! workers exit only when the last task has ended, whether or not anybody is still waiting.
 
 use super::awake::Awake;
-use super::queues::Queues;
-use super::remote::Remote;
-use super::spares::Spares;
-use super::{Config, Context, Scheduler, Worker, monitor};
+use super::phase::Phase;
+use super::{Config, Context, Remote, Scheduler, Worker, monitor};
 use crate::Deadline;
-use crate::reactor::Driver;
-use crate::stack::{EndedThread, Pool};
-use crate::support::os_thread::start_thread;
+use crate::reactor::{Driver, OpenPoller};
+use crate::stack::{EndedThread, Pool, Trimmer};
+use crate::support::os_thread::{STACK_SIZE, start_service, start_thread};
 use crate::support::per_thread;
 use crate::support::process_local::ForkCount;
+use crate::sys;
 use crate::task::{Common, Task, current, overflow};
 use crate::wait::{self, Wait};
 use parking_lot::Mutex;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
+use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::Duration;
 
-/// How long a start that has failed waits for the threads that did start.
-const FAILED_START_LIMIT: Duration = Duration::from_millis(100);
+/// How long to wait for threads that have nothing left to do but exit.
+pub(super) const EXIT_LIMIT: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(super) struct Shutdown {
@@ -59,39 +58,30 @@ impl Drop for CountedThread {
 
 impl Scheduler {
     /// Makes a scheduler with a worker for each of `drivers`, and starts no thread.
-    pub(super) fn new(
-        config: Config,
-        common: Common,
-        drivers: Vec<Arc<Driver>>,
-    ) -> (Arc<Scheduler>, Vec<Queues>) {
+    pub(super) fn new(config: Config, common: Common, drivers: Vec<Arc<Driver>>) -> Arc<Scheduler> {
         let count = drivers.len();
-        let queues: Vec<_> = drivers.iter().map(|_| Queues::new()).collect();
-        let remote = |(queues, driver)| Arc::new(Remote::new(queues, driver));
-        let workers: Vec<_> = queues.iter().zip(drivers).map(remote).collect();
-        // Asking takes several system calls, and one worker has no use for the answer.
-        let cores = (count + config.max_spares > 1).then(std::thread::available_parallelism);
-        let cores = cores.and_then(Result::ok).map_or(usize::MAX, usize::from);
-        let scheduler = Arc::new(Scheduler {
+        let workers = drivers.into_iter().map(|driver| Remote::new(driver).into());
+        Arc::new(Scheduler {
             common,
-            workers: workers.into(),
+            workers: workers
+                .chain((0..config.max_spares).map(|_| OnceLock::new()))
+                .collect(),
             injector: Default::default(),
             sleep: Default::default(),
             awake: Awake::new(count + config.max_spares),
-            spares: Spares::new(config.max_spares),
-            cores,
-            outside_spawns: AtomicUsize::new(0),
+            placed: AtomicUsize::new(0),
             monitor: Default::default(),
             stacks: Pool::new(config.guard_size, config.glibc, count + 1),
-            loans: Arc::default(),
             out_of_stacks: AtomicBool::new(false),
+            waiting_for_thread: Default::default(),
             gate: Arc::default(),
             shutdown: Shutdown::default(),
             forks: ForkCount::now(),
+            loans: Arc::default(),
             failure: Mutex::default(),
             extension: Default::default(),
             config,
-        });
-        (scheduler, queues)
+        })
     }
 
     pub(crate) fn start(config: Config, common: Common) -> io::Result<Arc<Scheduler>> {
@@ -101,55 +91,55 @@ impl Scheduler {
             io::Error::new(error.kind(), why)
         })?;
         let (drivers, pollers): (Vec<_>, Vec<_>) = drivers.into_iter().unzip();
-        let (scheduler, queues) = Scheduler::new(config, common, drivers);
+        let scheduler = Scheduler::new(config, common, drivers);
         scheduler.start_monitor()?;
-        let start = |(index, (queues, poller))| {
-            let mut signal_stack = scheduler.stacks.take(overflow::SIGNAL_STACK)?;
-            scheduler.start_worker(format!("sapwood-{index}"), move |scheduler| {
-                let _open = poller;
-                let driver = scheduler.remote(index).driver();
-                let worker = Worker::new(scheduler, index, queues, driver.timers().clone());
-                worker.on_own_thread(&mut signal_stack, || worker.serve(|| true));
-                driver.retire();
-            })
-        };
-        let started = queues
-            .into_iter()
-            .zip(pollers)
-            .enumerate()
-            .try_for_each(start);
-        started.inspect_err(|_| _ = scheduler.shut_down(FAILED_START_LIMIT.into()))?;
+        let start = |(index, poller)| scheduler.start_worker(index, poller);
+        let started = pollers.into_iter().enumerate().try_for_each(start);
+        started.inspect_err(|_| _ = scheduler.shut_down(EXIT_LIMIT.into()))?;
         Ok(scheduler)
     }
 
     pub(super) fn start_monitor(self: &Arc<Self>) -> io::Result<()> {
-        let builder = std::thread::Builder::new().name("sapwood-monitor".into());
         let thread = self.count_thread();
-        start_thread(builder, move || thread.run(monitor::main))
+        start_service("sapwood-monitor", move || thread.run(monitor::main))
     }
 
+    /// Starts a thread for worker number `index`, which has none. It keeps `poller` open.
     pub(super) fn start_worker(
         self: &Arc<Self>,
-        name: String,
-        main: impl FnOnce(&Arc<Scheduler>) + Send + 'static,
+        index: usize,
+        poller: Option<OpenPoller>,
     ) -> io::Result<()> {
-        /// What std gives a thread.
-        const STACK_SIZE: usize = 2 << 20;
-        let thread = self.count_thread();
-        let Some(glibc) = self.config.glibc else {
-            return start_thread(std::thread::Builder::new().name(name), move || {
-                thread.run(main)
-            });
+        let (thread, life) = (self.count_thread(), &self.remote(index).life);
+        let mut signal_stack = self.stacks.take(overflow::SIGNAL_STACK)?;
+        let main = move |scheduler: &Arc<Scheduler>| {
+            Worker::main(scheduler, index, &mut signal_stack);
+            scheduler.return_stack(signal_stack);
+            if index < scheduler.config.workers {
+                scheduler.remote(index).driver.retire();
+            }
+            drop(poller);
         };
-        // If a task forks, its descriptor is the child's only one, and glibc reuses the stacks that
-        // it made for the others. But the kernel goes on writing to the worker's descriptor there.
-        let stack = self
-            .stacks
-            .take(STACK_SIZE + glibc.room_above(STACK_SIZE))?;
-        stack.start_thread(&name, move |ended| {
-            thread.run(main);
-            thread.0.shutdown.to_join.lock().push(ended);
-        })
+        let name = format!("sapwood-{index}");
+        life.advance(Phase::Off, Phase::Active);
+        self.monitor.wake();
+        let started = match self.config.glibc {
+            None => start_thread(std::thread::Builder::new().name(name), move || {
+                thread.run(main)
+            }),
+            // If a task forks, its descriptor is the child's only one, and glibc reuses the stacks that
+            // it made for the others. But the kernel goes on writing to the worker's descriptor there.
+            Some(glibc) => self
+                .stacks
+                .take(STACK_SIZE + glibc.room_above(STACK_SIZE))
+                .and_then(|stack| {
+                    stack.start_thread(&name, move |ended| {
+                        sys::without_loader_lock(|| thread.run(main));
+                        thread.0.shutdown.to_join.lock().push(ended);
+                    })
+                }),
+        };
+        started.inspect_err(|_| _ = life.advance(Phase::Active, Phase::Off))
     }
 
     fn count_thread(self: &Arc<Self>) -> CountedThread {
@@ -166,11 +156,20 @@ impl Scheduler {
             .for_each(|stack| self.stacks.give(stack));
     }
 
-    /// For the monitor, once the scheduler has ended.
-    pub(super) fn outlive_other_threads(&self) {
-        self.monitor
-            .sleep_until(|| self.shutdown.threads.load(Acquire) == 1);
-        self.join_ended_threads();
+    pub(super) fn is_last_thread(&self) -> bool {
+        self.shutdown.threads.load(Acquire) == 1
+    }
+
+    /// Runs the destructors of the thread-locals that ended tasks have left, as the process exits.
+    pub(crate) fn run_pooled_destructors(&self) {
+        if self.config.glibc.is_some() && !self.is_simulated() && !self.is_inherited() {
+            // A worker keeps the stack of its last task to itself for a tick, or until it sleeps.
+            let limit = Deadline::after(2 * monitor::TICK);
+            while !self.is_asleep() && !limit.has_passed() {
+                std::thread::yield_now();
+            }
+            Trimmer::run_destructors(&self.stacks);
+        }
     }
 
     /// Cancels every task but the caller, and waits until `deadline` for them and then the threads

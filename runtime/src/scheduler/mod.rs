@@ -3,12 +3,12 @@
 //! | File | Covers |
 //! |---|---|
 //! | [`spawn`], [`threads`] | Starting a task on either backend |
-//! | [`new_tasks`], [`placement`] | How a new task is queued, and which worker a pinned one gets |
+//! | [`placement`], [`new_tasks`] | Which worker a new task gets, and how it is queued and started |
 //! | [`worker`], [`queues`] | A worker's loop, and the order in which it takes tasks |
-//! | [`remote`] | How other threads reach a worker |
-//! | [`idle`], [`steal`], [`sleep`], [`awake`] | Stealing, spinning and sleeping |
-//! | [`monitor`], [`health`], [`stalls`] | Workers that are stuck in one task |
-//! | [`spares`] | Workers that stand in for blocked ones |
+//! | [`remote`], [`phase`] | How other threads reach a worker, and whether it has a thread |
+//! | [`idle`], [`sleep`], [`awake`] | Stealing and sleeping |
+//! | [`monitor`], [`health`] | Workers that are stuck in one task |
+//! | [`spares`], [`stalls`] | Workers that stand in for those, and the report if none can |
 //! | [`local`] | A worker that the host's own thread runs |
 //! | [`simulated`] | A worker whose choices a seed makes |
 //! | [`lifecycle`], [`context`] | The scheduler's start and end, and which one a thread works for |
@@ -22,6 +22,7 @@ mod lifecycle;
 mod local;
 mod monitor;
 mod new_tasks;
+mod phase;
 mod placement;
 mod pooled_stack;
 mod queues;
@@ -31,14 +32,12 @@ mod sleep;
 mod spares;
 mod spawn;
 mod stalls;
-mod steal;
 mod threads;
 mod worker;
 
 pub use config::Backend;
 pub(crate) use config::Config;
 pub(crate) use context::Context;
-pub(crate) use idle::expect_reply;
 pub(crate) use local::{LocalWorker, hosted};
 pub(crate) use pooled_stack::PooledStack;
 pub(crate) use simulated::{SimulatedWorker, Stop};
@@ -66,20 +65,20 @@ use worker::Worker;
 pub(crate) struct Scheduler {
     config: Config,
     common: Common,
-    workers: Box<[Arc<Remote>]>,
-    spares: spares::Spares,
+    /// Those that were asked for, and then the spares, which are made in order as they are needed.
+    workers: Box<[OnceLock<Arc<Remote>>]>,
     /// Tasks from outside the workers, for whichever comes first.
     injector: Injector<Runnable>,
     sleep: CachePadded<sleep::Sleep>,
     awake: awake::Awake,
-    /// The cores that the process may use.
-    cores: usize,
-    /// Counts the bursts of spawns from outside the workers, to vary where they start.
-    outside_spawns: AtomicUsize,
+    /// Counts the pinned tasks that have been given a home.
+    placed: AtomicUsize,
     monitor: monitor::MonitorWaker,
     stacks: Pool,
     /// A task could not be given a stack, so spawns check first.
     out_of_stacks: AtomicBool,
+    /// New tasks for whose descriptors no thread could be started.
+    waiting_for_thread: Injector<Runnable>,
     gate: Arc<Gate>,
     shutdown: lifecycle::Shutdown,
     forks: ForkCount,
@@ -114,10 +113,7 @@ impl Scheduler {
     /// What a report says about one of this scheduler's tasks.
     pub(crate) fn describe(&self, task: &Task) -> TaskInfo {
         let home = task.affinity.home();
-        let remote = self
-            .workers
-            .get(home)
-            .or_else(|| Some(&self.spare(home)?.remote));
+        let remote = self.workers.get(home).and_then(OnceLock::get);
         match remote.filter(|remote| remote.member.running() == task.id().as_u64()) {
             Some(remote) => {
                 let blocked = Health::at_this_moment(remote).map(|it| it == Health::Blocked);
@@ -128,7 +124,7 @@ impl Scheduler {
     }
 
     pub(crate) fn drivers(&self) -> impl Iterator<Item = &Driver> {
-        self.remotes().map(|remote| &**remote.driver())
+        self.remotes().map(|remote| &*remote.driver)
     }
 
     pub(crate) fn live_tasks(&self) -> usize {
@@ -185,20 +181,14 @@ impl Scheduler {
     /// Worker number `index`, which may be a spare.
     #[inline]
     fn remote(&self, index: usize) -> &Arc<Remote> {
-        let spare = || {
-            &self
-                .spare(index)
-                .expect("a worker's number stays valid")
-                .remote
-        };
-        self.workers.get(index).unwrap_or_else(spare)
+        self.workers[index]
+            .get()
+            .expect("a worker's number stays valid")
     }
 
     /// The workers and then the spares, in order of their numbers.
     fn remotes(&self) -> impl Iterator<Item = &Arc<Remote>> {
-        self.workers
-            .iter()
-            .chain(self.spares.iter().map(|spare| &spare.remote))
+        self.workers.iter().map_while(OnceLock::get)
     }
 
     fn owns(&self, task: &Task) -> bool {
@@ -210,11 +200,13 @@ impl Scheduler {
     #[inline]
     fn with_own_worker<R>(&self, f: impl FnOnce(Option<&Worker>) -> R) -> R {
         Worker::with_current(|worker| {
-            f(worker.map(Arc::as_ref).filter(|worker| worker.serves(self)))
+            f(worker
+                .map(Arc::as_ref)
+                .filter(|worker| std::ptr::eq(worker.scheduler(), self)))
         })
     }
 
-    /// Queues a task from a thread that is none of the workers.
+    /// Queues a task for its home if it is bound, and otherwise for whichever worker comes first.
     fn inject(&self, task: Runnable) {
         if task.is_bound() {
             self.remote(task.task().affinity.home()).send(task);
@@ -229,7 +221,7 @@ impl Scheduler {
     fn announce_work(&self) {
         fault::edge();
         if let Some(worker) = self.sleep.work_queued() {
-            self.remote(worker).driver().notify();
+            self.remote(worker).driver.notify();
         }
     }
 
@@ -246,7 +238,7 @@ impl Scheduler {
             || self
                 .awake
                 .iter()
-                .any(|worker| self.remote(worker).has_stealable_work())
+                .any(|worker| self.remote(worker).stealable_tasks() > 0)
     }
 }
 

@@ -1,43 +1,22 @@
-//! A new task's way through a worker: from its spawn, through the queues, to its first turn.
+//! A task's way into a worker: from its spawn, through the queues, to its first turn there.
 
-use super::spares::Spare;
 use super::{Context, Worker};
 use crate::support::per_thread;
 use crate::support::thread_pool::{ThreadPool, Work};
 use crate::task::green::{Outcome, Runnable, Suspend};
-use crate::task::{Kind, Task};
+use crate::task::{Counter, Kind, Task};
 use crate::world::Membership;
-use std::cell::Cell;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// The tasks that the running task has spawned in this turn.
-#[derive(Default)]
-pub(super) struct Children {
-    count: Cell<usize>,
-    /// Empty between turns, and kept for its memory.
-    scratch: Cell<Vec<Runnable>>,
-}
-
 impl Worker {
     #[inline]
     pub(super) fn spawn(&self, task: Runnable) {
-        self.carrier.would_spin.set(false);
-        if task.is_bound() {
-            return self.send_home(task);
-        }
-        self.children.count.update(|children| children + 1);
+        self.children.update(|children| children + 1);
         self.queues.spawned.push(task);
-        if self.has_peers {
+        if self.scheduler().has_peers() {
             self.scheduler().announce_work();
-        }
-    }
-
-    fn send_home(&self, task: Runnable) {
-        match task.task().affinity.home() {
-            home if home == self.index() => _ = self.queues.ready.push(task),
-            home => self.scheduler().remote(home).send(task),
         }
     }
 
@@ -48,11 +27,9 @@ impl Worker {
     /// and wait their turn behind older tasks.
     #[inline]
     pub(super) fn queue_children(&self, outcome: &Outcome, is_first_turn: bool) {
-        if self.children.count.get() == 0 {
-            return;
-        }
-        let count = self.children.count.take();
+        let count = self.children.take();
         let in_tree = match outcome {
+            _ if count == 0 => return,
             Outcome::Parking(_, why) => *why == Suspend::Join || is_first_turn,
             _ => is_first_turn && count > 1,
         };
@@ -63,79 +40,71 @@ impl Worker {
 
     fn queue_stream(&self, count: usize) {
         // Thieves take the oldest first, so if any of the children are gone, so is all below them.
-        let mut children = self.children.scratch.take();
-        children.extend((0..count).map_while(|_| self.queues.spawned.pop()));
-        children.reverse();
-        let to_deal: Vec<_> = children
-            .extract_if(.., |task| self.must_deal(task))
-            .collect();
-        if !to_deal.is_empty() {
-            self.deal(to_deal, false);
+        let mut children = (0..count).map_while(|_| self.queues.spawned.pop());
+        let (newest, older) = (children.next(), Vec::from_iter(children));
+        for child in older.into_iter().rev().chain(newest) {
+            self.queues.ready.push(child);
         }
-        if !children.is_empty() {
-            children
-                .drain(..)
-                .for_each(|task| _ = self.queues.ready.push(task));
-            // A thief that looked while they were in neither queue may have gone to sleep.
-            self.scheduler().announce_work();
-        }
-        children.shrink_to(64);
-        self.children.scratch.set(children);
+        // A thief that looked while they were in neither queue may have gone to sleep.
+        self.scheduler().announce_work();
     }
 
-    /// Deals `newest`, and the tasks that are under it in `spawned` and must be dealt too.
-    #[inline(never)]
-    fn deal_with_siblings(&self, newest: Runnable) {
-        let mut batch = vec![newest];
-        while let Some(task) = self.queues.spawned.pop() {
-            if !self.must_deal(&task) {
-                self.queues.spawned.push(task);
-                self.scheduler().announce_work();
-                break;
-            }
-            batch.push(task);
-        }
-        batch.reverse();
-        // A task on its own may have come from outside, as one of a stream.
-        let in_tree = batch.len() > 1;
-        self.deal(batch, in_tree);
-    }
-
-    /// Gives a new task its stack, unless it belongs on another worker or there is none to give.
+    /// Makes this worker the task's home, and gives it a stack if it `is_new`. `None` if it cannot run now.
     #[inline(always)]
-    pub(super) fn start(&self, mut task: Runnable) -> Option<Runnable> {
-        let scheduler = self.scheduler();
-        if self.must_deal(&task) {
-            self.deal_with_siblings(task);
-            return None;
-        }
+    pub(super) fn prepare(&self, mut task: Runnable, is_new: bool) -> Option<Runnable> {
         let affinity = &task.task().affinity;
-        if self.has_peers && affinity.claim_home(self.index()) != self.index() {
-            // Another task has been spawned beside this one, which fixed its home.
-            affinity.bind();
-            self.send_home(task);
+        if affinity.home() != self.index
+            || (affinity.kind() == Kind::Pinned && !affinity.is_bound())
+        {
+            task = self.adopt(task)?;
+        }
+        if is_new {
+            match self
+                .stacks
+                .take(task.task().stack_size(), &self.scheduler().stacks)
+            {
+                Ok(stack) => task.give_stack(stack),
+                Err(error) => return self.start_later_or_fail(task, error),
+            }
+        }
+        Some(task)
+    }
+
+    #[inline(never)]
+    fn adopt(&self, task: Runnable) -> Option<Runnable> {
+        let (scheduler, is_pinned) = (
+            self.scheduler(),
+            task.task().affinity.kind() == Kind::Pinned,
+        );
+        match task.task().affinity.move_to(self.index, is_pinned) {
+            Ok(old) if is_pinned && old != self.index => {
+                self.remote.life.add_resident();
+                scheduler.remote(old).life.remove_resident();
+            }
+            Ok(_) if task.has_stack() => self.count(Counter::Migrations),
+            Ok(_) => {}
+            // Another task has been spawned beside this one since it was queued.
+            Err(home) => {
+                scheduler.remote(home).send(task);
+                return None;
+            }
+        }
+        Some(task)
+    }
+
+    /// If blocked workers or a pool have used up a limit on threads, there will soon be a stack or a
+    /// thread again, so the monitor tries later. Otherwise the task ends as if it had panicked.
+    #[cold]
+    fn start_later_or_fail(&self, task: Runnable, error: io::Error) -> Option<Runnable> {
+        let scheduler = self.scheduler();
+        if error.kind() == io::ErrorKind::WouldBlock && !scheduler.is_simulated() {
+            scheduler.waiting_for_thread.push(task);
             return None;
         }
-        // A task that is bound already was made a resident at its spawn.
-        if let Some(spare) = self.spare_of(task.task()).filter(|_| !task.is_bound()) {
-            spare.state.add_resident();
-        }
-        self.note_start(task.task());
-        match self
-            .stacks
-            .take(task.task().stack_size(), &scheduler.stacks)
-        {
-            Ok(stack) => {
-                task.give_stack(stack);
-                Some(task)
-            }
-            Err(error) => {
-                scheduler.out_of_stacks.store(true, Relaxed);
-                self.task_ended(task.task());
-                self.fail(task.task().clone(), error);
-                None
-            }
-        }
+        scheduler.out_of_stacks.store(true, Relaxed);
+        scheduler.remove_resident(task.task());
+        self.fail(task.task().clone(), error);
+        None
     }
 
     /// Ends a task that got no stack. Its closure's destructor may wait, which would block the
@@ -161,26 +130,9 @@ impl Worker {
             POOL.submit(work).err().map(|(work, _)| work)
         };
         if let Some(work) = refused {
-            self.remote().member.set_running(id.as_u64());
+            self.remote.member.set_running(id.as_u64());
             work();
-            self.remote().member.set_running(0);
+            self.remote.member.set_running(0);
         }
-    }
-
-    /// A task that was started here has left its stack for good.
-    #[inline]
-    pub(super) fn task_ended(&self, task: &Task) {
-        self.note_end(task);
-        if let Some(spare) = self.spare_of(task) {
-            spare.state.remove_resident();
-        }
-    }
-
-    /// This worker's slot, if it is a spare and `task` would be one of its residents.
-    #[inline]
-    fn spare_of(&self, task: &Task) -> Option<&Spare> {
-        self.scheduler()
-            .spare(self.index())
-            .filter(|_| task.affinity.kind() == Kind::Pinned)
     }
 }

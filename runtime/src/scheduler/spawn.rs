@@ -1,9 +1,8 @@
 //! Giving a scheduler a new task.
 
-use super::{Backend, Context, Scheduler, Worker};
+use super::{Backend, Context, Scheduler};
 use crate::stack;
 use crate::support::per_thread::PerThread;
-use crate::task::current::with_task;
 use crate::task::green::Runnable;
 use crate::task::registry::Admission;
 use crate::task::state::Mark;
@@ -69,8 +68,8 @@ impl Scheduler {
     ) -> io::Result<()> {
         self.with_own_worker(|worker| {
             let shard = worker
-                .map_or(usize::MAX, Worker::index)
-                .min(self.workers.len());
+                .map_or(usize::MAX, |own| own.index)
+                .min(self.config.threads());
             let is_own_work = || !self.has_ended() && (task.is_scoped() || self.employs_caller());
             match self.common.registry.admit(task, shard, is_own_work) {
                 Admission::Open => {}
@@ -85,18 +84,19 @@ impl Scheduler {
                 Some(worker) => worker.count(Counter::Spawns),
                 None => self.count(Counter::Spawns),
             }
-            if let Some(home) = home.filter(|_| task.affinity.kind() != Kind::Thread) {
-                self.fix_home(task, home);
-            }
-            if self.places(task) {
-                with_task(|parent| self.propose_home(parent, task, worker));
-            }
-            match (task.affinity.kind(), worker) {
-                (Kind::Thread, _) => self
+            if task.affinity.kind() == Kind::Thread {
+                return self
                     .start_on_thread(task)
-                    .inspect_err(|_| self.task_ended(task, false))?,
-                (_, Some(worker)) => worker.spawn(Runnable::spawned(task.clone())),
-                (_, None) => self.inject(Runnable::spawned(task.clone())),
+                    .inspect_err(|_| self.task_ended(task, false));
+            }
+            let (is_sent, runnable) = (
+                self.place(task, home, worker),
+                Runnable::spawned(task.clone()),
+            );
+            match worker {
+                _ if is_sent => self.remote(task.affinity.home()).send(runnable),
+                Some(worker) => worker.spawn(runnable),
+                None => self.inject(runnable),
             }
             Ok(())
         })

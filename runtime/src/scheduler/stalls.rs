@@ -2,6 +2,7 @@
 
 use super::Scheduler;
 use super::health::Record;
+use super::queues::retry_steal;
 use crate::support::defer::contain_panic;
 use crate::task::{Kind, Task, TaskInfo};
 use crate::{Deadline, sys};
@@ -26,6 +27,8 @@ pub(super) struct Stalls {
     /// The workers whose present turn the host has been told of.
     told: HashSet<usize>,
     next_look: Option<Deadline>,
+    /// Since when new tasks have been waiting for a thread.
+    threadless_since: Option<Deadline>,
     /// The ids of the tasks that kept others waiting at the last look.
     suspects: HashSet<u64>,
     /// Where the tasks that have been printed were spawned. Each place is worth one line.
@@ -47,6 +50,29 @@ impl Stalls {
             };
             (0..records.len()).filter(is_stuck)
         };
+        let threadless = retry_steal(|| scheduler.waiting_for_thread.steal());
+        self.threadless_since = threadless
+            .as_ref()
+            .map(|_| self.threadless_since.unwrap_or(now));
+        if let Some(task) = threadless {
+            let is_late = self
+                .threadless_since
+                .is_some_and(|since| now.since(since) > LOOK_EVERY);
+            if is_late
+                && matches!(scheduler.config.stall_report, StallReport::Stderr)
+                && self.printed.insert(String::new())
+            {
+                let why = "a new stack needs a thread for a moment, and `ulimit -u` or another limit allows none";
+                sys::write_stderr(
+                    format!(
+                        "sapwood: {}, has waited for seconds: {why}\n",
+                        task.task().describe()
+                    )
+                    .as_bytes(),
+                );
+            }
+            scheduler.waiting_for_thread.push(task);
+        }
         match &scheduler.config.stall_report {
             StallReport::Host(after, report) => {
                 self.told.retain(|&worker| records[worker].is_stuck());

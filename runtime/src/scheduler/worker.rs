@@ -1,44 +1,38 @@
 //! A worker thread: it takes a task, runs it, and files it by the outcome.
 
-use super::new_tasks::Children;
+use super::phase::Phase;
 use super::queues::{Queues, retry_steal};
-use super::{Remote, Scheduler};
+use super::{Remote, Scheduler, idle, monitor};
 use crate::Deadline;
 use crate::reactor::Driver;
 use crate::stack::{Cache, Stack};
 use crate::support::per_thread::{self, PerThread, Word};
 use crate::sys::ThreadProbe;
-use crate::task::green::{Outcome, Runnable, Suspend};
-use crate::task::lineage::Rotation;
+use crate::task::green::{Outcome, Runnable};
 use crate::task::{self, Carrier, Counter, Route, current, overflow};
-use crate::timer::Timers;
 use crate::world::{self, Membership};
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-/// Switches between looks at the clock, the timers and the poller.
+/// Switches between looks at the clock, which costs as much as a switch does.
 const MAINTENANCE_EVERY: u64 = 64;
-/// The least time between polls while there are tasks to run.
+/// The least time between polls while there are tasks to run, since each is a system call.
 const POLL_EVERY: Duration = Duration::from_micros(50);
-/// The time between turns for the oldest new task.
-const OLDEST_EVERY: Duration = Duration::from_millis(1);
+/// How long a spare that is not needed keeps its thread. Blocking calls tend to come in bursts.
+const STANDBY: Duration = Duration::from_secs(1);
 
 pub(super) struct Worker {
     scheduler: Arc<Scheduler>,
-    index: usize,
-    /// Whether the runtime has, or may get, any other worker.
-    pub(super) has_peers: bool,
-    remote: Arc<Remote>,
+    pub(super) index: usize,
+    pub(super) remote: Arc<Remote>,
     pub(super) carrier: Arc<Carrier>,
     pub(super) queues: Queues,
-    pub(super) idle: super::idle::IdlePolicy,
+    pub(super) searches: idle::Searches,
     pub(super) stacks: Cache,
-    pub(super) children: Children,
-    /// For placement.
-    pub(super) rotation: Cell<Rotation>,
-    choices: Cell<usize>,
+    /// The tasks that the running one has spawned in this turn.
+    pub(super) children: Cell<usize>,
     poll_due: Cell<Deadline>,
     oldest_due: Cell<Deadline>,
 }
@@ -48,32 +42,30 @@ impl PerThread for Worker {
 }
 
 impl Worker {
-    /// Worker number `index`, whose tasks use `timers`.
+    /// Makes the calling thread the one that serves worker number `index`.
     #[expect(clippy::arc_with_non_send_sync, reason = "it stays on its thread")]
-    pub(super) fn new(
-        scheduler: &Arc<Scheduler>,
-        index: usize,
-        queues: Queues,
-        timers: Arc<Timers>,
-    ) -> Arc<Worker> {
-        let shard = index.min(scheduler.workers.len());
-        let remote = scheduler.remote(index).clone();
-        remote.set_thread(ThreadProbe::current());
+    pub(super) fn new(scheduler: &Arc<Scheduler>, index: usize) -> Arc<Worker> {
+        let (remote, workers) = (scheduler.remote(index).clone(), scheduler.config.workers);
+        // A spare has no poller, so its tasks use the shared driver. If that cannot be started, they
+        // use its own timers and the first worker's poller.
+        let shared = (index >= workers).then(Driver::shared).and_then(Result::ok);
+        let queues = remote
+            .queues
+            .lock()
+            .take()
+            .expect("a worker has one thread");
+        *remote.thread.lock() = Some(ThreadProbe::current());
+        current::guard_against_exit();
+        scheduler.awake.insert(index);
         Arc::new(Worker {
             scheduler: scheduler.clone(),
             index,
-            has_peers: scheduler.workers.len() + scheduler.config.max_spares > 1,
+            carrier: Carrier::new(index, shared.unwrap_or(&remote.driver).timers().clone()),
             remote,
-            carrier: Carrier::new(index, timers),
             queues,
-            idle: Default::default(),
-            stacks: Cache::new(shard, scheduler.config.stack_size),
-            children: Children::default(),
-            rotation: Cell::new(Rotation {
-                worker: (index % scheduler.workers.len()) as u16,
-                ..Rotation::default()
-            }),
-            choices: Cell::new(0),
+            searches: Default::default(),
+            stacks: Cache::new(index.min(workers), scheduler.config.stack_size),
+            children: Cell::new(0),
             poll_due: Cell::new(Deadline::PAST),
             oldest_due: Cell::new(Deadline::PAST),
         })
@@ -81,44 +73,86 @@ impl Worker {
 
     /// Makes the calling thread this worker until the result is dropped.
     pub(super) fn enter(self: &Arc<Self>) -> impl Sized + use<> {
-        // A spare's tasks use the shared driver, if it has that one's timers.
-        let has_driver = std::ptr::eq(self.carrier.timers(), &**self.driver().timers());
+        let driver = &self.remote.driver;
+        let uses_own_driver = std::ptr::eq(self.carrier.timers(), &**driver.timers());
         (
             per_thread::enter(Some(self.clone())),
             per_thread::enter(Some(self.carrier.clone())),
-            per_thread::enter(has_driver.then(|| self.remote.driver().clone())),
+            per_thread::enter(uses_own_driver.then(|| driver.clone())),
         )
     }
 
-    /// Runs `main` as the whole of a thread that was started for this worker.
-    pub(super) fn on_own_thread(self: &Arc<Self>, signal_stack: &mut Stack, main: impl FnOnce()) {
-        let scheduler = self.scheduler();
-        current::guard_against_exit();
-        scheduler.awake.insert(self.index);
+    /// The whole of a thread that was started for worker number `index`.
+    pub(super) fn main(scheduler: &Arc<Scheduler>, index: usize, signal_stack: &mut Stack) {
+        let (worker, remote) = (Worker::new(scheduler, index), scheduler.remote(index));
         overflow::with_signal_stack(signal_stack, || {
-            let _member = Membership::begin(&scheduler.gate, self.remote.member.clone(), None);
+            let _member = Membership::begin(&scheduler.gate, remote.member.clone(), None);
             let _announced = scheduler.common.announce_thread();
-            let _entered = self.enter();
-            main();
+            let _entered = worker.enter();
+            worker.serve(|| worker.is_active());
+            while worker.stand_by() {
+                worker.serve(|| worker.is_active());
+            }
         });
-        self.flush_stacks();
-        scheduler.awake.remove(self.index);
+        scheduler.awake.remove(index);
+        // In the child of a fork, the thread's references to its worker are leaked.
+        *remote.queues.lock() = Arc::into_inner(worker).map(|worker| worker.queues);
+        remote.life.advance(Phase::Exiting, Phase::Off);
     }
 
     /// The worker's loop. It runs tasks, and waits for more, while `goes_on` and the runtime lasts.
     #[inline(always)]
     pub(super) fn serve(&self, goes_on: impl Fn() -> bool) {
-        let remote = self.remote();
         while goes_on()
-            && let Some(task) = self.queues.pop(remote).or_else(|| self.wait_for_work())
+            && let Some(task) = self
+                .queues
+                .pop(&self.remote)
+                .or_else(|| self.wait_for_work())
         {
-            self.run(remote, task);
+            self.run(task);
         }
     }
 
-    #[inline(never)]
-    pub(super) fn run_one(&self, task: Runnable) {
-        self.run(self.remote(), task);
+    /// False for a spare that the monitor has stood down.
+    #[inline]
+    pub(super) fn is_active(&self) -> bool {
+        self.index < self.scheduler.config.workers || self.remote.life.phase() == Phase::Active
+    }
+
+    /// Runs the residents and gives all other tasks away. Returns true when the worker is needed
+    /// again, and false when its thread must exit.
+    fn stand_by(&self) -> bool {
+        let (scheduler, life, exit_at) = (
+            self.scheduler(),
+            &self.remote.life,
+            Deadline::after(STANDBY),
+        );
+        if scheduler.has_ended() {
+            life.advance(Phase::Active, Phase::Standby);
+        }
+        while life.phase() == Phase::Standby {
+            match self.queues.pop(&self.remote) {
+                Some(task) if task.is_bound() => self.run_one(task),
+                Some(task) => scheduler.inject(task),
+                None => {
+                    self.flush_stacks();
+                    let is_late = exit_at.has_passed();
+                    let has_timers = self.remote.driver.timers().earliest() != Deadline::NEVER;
+                    if (scheduler.has_ended() || (is_late && !has_timers))
+                        && life.advance(Phase::Standby, Phase::Exiting)
+                    {
+                        return false;
+                    }
+                    // Its residents and its timers end only while it is awake.
+                    let limit = if is_late { Deadline::NEVER } else { exit_at };
+                    self.outside_world(|poller| {
+                        self.sleep_until(poller, limit, || life.phase() == Phase::Active)
+                    });
+                    self.fire_timers();
+                }
+            }
+        }
+        true
     }
 
     #[inline]
@@ -127,122 +161,72 @@ impl Worker {
     }
 
     #[inline]
-    pub(super) fn remote(&self) -> &Remote {
-        &self.remote
-    }
-
-    #[inline]
-    pub(super) fn serves(&self, scheduler: &Scheduler) -> bool {
-        std::ptr::eq(self.scheduler(), scheduler)
-    }
-
-    pub(super) fn index(&self) -> usize {
-        self.index
-    }
-
-    pub(super) fn driver(&self) -> &Driver {
-        self.remote.driver()
-    }
-
-    #[inline]
     pub(super) fn count(&self, counter: Counter) {
         self.remote.counters.add_as_owner(counter);
-    }
-
-    /// The time, to within a tick of the monitor, without reading the clock.
-    pub(super) fn recent_time(&self) -> Deadline {
-        self.carrier.timers().recent_time()
-    }
-
-    /// A number that differs at each call, for choosing among the other workers.
-    pub(super) fn next_choice(&self) -> usize {
-        self.choices.replace(self.choices.get().wrapping_add(1))
     }
 
     /// Queues a task that this worker has woken.
     #[inline]
     pub(super) fn schedule(&self, task: Runnable, route: Route) {
-        let (scheduler, remote) = (self.scheduler(), self.remote());
-        let home = task.task().affinity.home();
-        // A spare may be gone by now, unless it has a task that is bound to it.
-        let goes_home =
-            task.is_bound() || (route == Route::InPlace && home < scheduler.workers.len());
-        if home != self.index && goes_home {
+        let scheduler = self.scheduler();
+        if task.is_bound() && task.task().affinity.home() != self.index {
             self.count(Counter::RemoteWakes);
-            // Whoever is woken to take a lock owes its waker no reply.
-            if route == Route::ToWaker {
-                self.idle.woke_another();
-            }
-            return scheduler.remote(home).send(task);
+            return scheduler.inject(task);
         }
         self.count(Counter::LocalWakes);
-        self.carrier.would_spin.set(false);
         // If the waker is likely to compute for long, an idle worker will run the task sooner.
-        let share =
-            remote.long_turns.load(Relaxed) && !task.is_bound() && scheduler.sleep.any_idle();
-        if share {
-            self.idle.woke_another();
-        }
-        let stealable = match route {
-            Route::ToWaker if !share => self.queues.push_next(remote, task),
+        let shares =
+            self.remote.long_turns.load(Relaxed) && !task.is_bound() && scheduler.sleep.any_idle();
+        let is_stealable = match route {
+            Route::ToWaker if !shares => self.queues.push_next(&self.remote, task),
             _ => self.queues.ready.push(task),
         };
-        if stealable {
+        if is_stealable {
             scheduler.announce_work();
         }
     }
 
+    #[inline(never)]
+    pub(super) fn run_one(&self, task: Runnable) {
+        self.run(task);
+    }
+
     #[inline(always)]
-    fn run(&self, remote: &Remote, mut task: Runnable) {
+    fn run(&self, task: Runnable) {
+        let remote = &*self.remote;
         if remote.member.must_stop() {
             world::leave();
             world::enter();
         }
         let is_first_turn = !task.has_stack();
-        if is_first_turn {
-            let Some(started) = self.start(task) else {
-                return;
-            };
-            task = started;
-        } else if task.task().affinity.home() != self.index {
-            self.count(Counter::Migrations);
-        }
-        if self.carrier.would_spin.get() {
-            self.carrier.would_spin.set(self.queues.is_empty(remote));
-        }
-        let id = task.task().id();
+        let Some(task) = self.prepare(task, is_first_turn) else {
+            return;
+        };
         let switches = remote.switches.load(Relaxed) + 1;
         remote.switches.store(switches, Relaxed);
         remote.member.lower_preempt();
-        remote.member.set_running(id.as_u64());
+        remote.member.set_running(task.task().id().as_u64());
         let outcome = task.resume(&self.carrier);
         remote.member.set_running(0);
 
         self.queue_children(&outcome, is_first_turn);
         match outcome {
             Outcome::Yielded(task) => {
-                let preempted = self.carrier.preempted.take() && remote.member.is_preempted();
-                if preempted {
-                    let due = self.fire_timers().plus(self.scheduler.config.time_slice);
-                    self.queues.slice_used(due);
-                }
-                if task.task().affinity.record_pause(!preempted) {
-                    self.note_first_wait(task.task());
+                if self.carrier.preempted.take() && remote.member.is_preempted() {
+                    self.queues
+                        .slice_used(self.fire_timers().plus(self.scheduler.config.time_slice));
                 }
                 self.queues.yielded.push(task);
             }
-            Outcome::Parking(task, why) => {
+            Outcome::Parking(task, _) => {
                 self.count(Counter::Parks);
-                if why == Suspend::Park && task.task().affinity.record_pause(false) {
-                    self.note_first_wait(task.task());
-                }
                 if let Some(woken) = task.commit() {
                     self.queues.ready.push(woken);
                 }
             }
             Outcome::Finished(finished) => {
                 let (task, stack) = finished.into_parts();
-                self.task_ended(&task);
+                self.scheduler.remove_resident(&task);
                 self.stacks.give(stack, &self.scheduler.stacks);
                 task.finish();
                 task::recycle(task);
@@ -259,13 +243,17 @@ impl Worker {
     /// Queues some of the tasks that other threads have submitted. Returns whether there were any.
     #[inline(always)]
     pub(super) fn take_injected(&self) -> bool {
-        !self.scheduler().injector.is_empty() && self.steal_injected()
-    }
-
-    #[inline(never)]
-    fn steal_injected(&self) -> bool {
-        let injector = &self.scheduler().injector;
-        retry_steal(|| injector.steal_batch(&self.queues.ready.stealable)).is_some()
+        #[inline(never)]
+        fn steal(worker: &Worker) -> bool {
+            retry_steal(|| {
+                worker
+                    .scheduler
+                    .injector
+                    .steal_batch(&worker.queues.ready.stealable)
+            })
+            .is_some()
+        }
+        !self.scheduler.injector.is_empty() && steal(self)
     }
 
     pub(super) fn flush_stacks(&self) {
@@ -281,22 +269,23 @@ impl Worker {
             self.fire_overdue_timers(now);
         }
         if now >= self.oldest_due.get() {
-            self.oldest_due.set(now.plus(OLDEST_EVERY));
-            self.queues.promote_oldest(self.remote());
+            self.oldest_due.set(now.plus(monitor::TICK));
+            self.queues.promote_oldest(&self.remote);
             self.flush_stacks();
         }
         // A yield announces nothing, so tasks that only yield are shared out from here.
-        if self.queues.stealable() > 1 {
-            self.scheduler().announce_work();
+        if self.remote.stealable_tasks() > 1 {
+            self.scheduler.announce_work();
         }
     }
 
     /// A worker that is in a long turn cannot fire its timers, so its neighbour does.
     pub(super) fn fire_overdue_timers(&self, now: Deadline) {
-        let workers = &self.scheduler.workers;
-        let timers = workers[(self.index + 1) % workers.len()].driver().timers();
-        if timers.earliest().plus(POLL_EVERY) < now {
-            timers.fire(now);
+        let neighbour = self
+            .scheduler
+            .remote((self.index + 1) % self.scheduler.config.workers);
+        if neighbour.driver.timers().earliest().plus(POLL_EVERY) < now {
+            neighbour.driver.timers().fire(now);
         }
     }
 
@@ -309,9 +298,9 @@ impl Worker {
 
     pub(super) fn poll(&self, now: Deadline) {
         self.poll_due.set(now.plus(POLL_EVERY));
-        if self.driver().watches_any() {
+        if self.remote.driver.watches_any() {
             self.count(Counter::Polls);
-            self.driver().poll();
+            self.remote.driver.poll();
         }
     }
 }

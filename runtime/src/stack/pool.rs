@@ -11,7 +11,6 @@ use parking_lot::Mutex;
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::io;
-use std::time::Duration;
 
 /// Stacks that a worker keeps to itself. Half move to or from the pool at a time.
 const CACHED: usize = 32;
@@ -81,7 +80,8 @@ impl Pool {
         self.take_with(size, None)
     }
 
-    /// Likewise, with a descriptor if the runtime's green tasks have their own thread-locals.
+    /// Likewise, with a descriptor if the runtime's green tasks have their own thread-locals. If no
+    /// thread can be started to make one, the error is `WouldBlock`.
     pub(crate) fn take_for_task(&self, size: usize) -> io::Result<Stack> {
         self.take_with(size, self.glibc)
     }
@@ -95,14 +95,7 @@ impl Pool {
             return Ok(self.take_cold(shape, 1)?.remove(0));
         };
         let mut batch = self.take_cold(shape, THREADS_AT_ONCE)?;
-        let mut made = descriptors::make(glibc, &mut batch);
-        // The kernel goes on counting a thread for a moment after it has said that it has ended.
-        for pause in [1, 4, 16].map(Duration::from_millis) {
-            if made.is_err() {
-                crate::sys::unintercepted(|| std::thread::sleep(pause));
-                made = descriptors::make(glibc, &mut batch);
-            }
-        }
+        let made = descriptors::make(glibc, &mut batch);
         self.class(shape, |class| {
             class
                 .cold

@@ -6,7 +6,8 @@
 use super::descriptors::Retirement;
 use super::pool::THREADS_AT_ONCE;
 use super::{Pool, Stack};
-use crate::{Deadline, sys};
+use crate::Deadline;
+use crate::sys::{self, Descriptor};
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -19,7 +20,7 @@ const STEP: usize = 1024;
 const STEP_TIME: Duration = Duration::from_millis(1);
 
 /// A destructor that takes longer than this no longer holds up the other stacks.
-const PATIENCE: Duration = Duration::from_millis(100);
+const PATIENCE: Duration = Duration::from_secs(1);
 
 /// After freeing this many stacks it is worth asking for their tasks' heap pages too.
 const HEAP_TRIM_AFTER: usize = 1000;
@@ -82,8 +83,31 @@ impl Trimmer {
         self.to_retire.extend(pool.drain());
         while !self.to_retire.is_empty() || !self.retiring.is_empty() {
             self.retire_some(drop);
+            if self.at_work() == 0 && !self.retiring.is_empty() {
+                std::thread::sleep(STEP_TIME);
+            }
         }
         self.to_free.into_iter().map(|(stack, _)| stack).collect()
+    }
+
+    /// Runs the destructors of the thread-locals that ended tasks have left in `pool`, for a process
+    /// that is exiting. It gives up on one that takes long.
+    pub(crate) fn run_destructors(pool: &Pool) {
+        let mut trimmer = Trimmer::new();
+        for mut stack in pool.drain() {
+            if stack
+                .descriptor
+                .as_mut()
+                .is_some_and(Descriptor::has_destructors)
+            {
+                trimmer.to_retire.push(stack);
+            } else {
+                std::mem::forget(stack);
+            }
+        }
+        while !trimmer.to_retire.is_empty() || trimmer.at_work() > 0 {
+            trimmer.retire_some(drop);
+        }
     }
 
     fn is_busy(&self) -> bool {
@@ -101,7 +125,7 @@ impl Trimmer {
     /// Moves stacks on from `to_retire` to `to_free`. One whose descriptor gets no thread is `refused`.
     fn retire_some(&mut self, mut refused: impl FnMut(Stack)) {
         let start = Instant::now();
-        while start.elapsed() < STEP_TIME && self.to_retire.len() + self.retiring.len() > 0 {
+        loop {
             let mut room = THREADS_AT_ONCE - self.at_work();
             while room > 0
                 && let Some(stack) = self.to_retire.pop()
@@ -121,10 +145,18 @@ impl Trimmer {
                 }
             }
             for (retirement, began) in std::mem::take(&mut self.retiring) {
-                match retirement.finish(STEP_TIME.saturating_sub(start.elapsed())) {
+                let time = if began.elapsed() < PATIENCE {
+                    STEP_TIME
+                } else {
+                    Duration::ZERO
+                };
+                match retirement.finish(time.saturating_sub(start.elapsed())) {
                     Ok(stack) => self.to_free.push((stack, true)),
                     Err(retirement) => self.retiring.push_back((retirement, began)),
                 }
+            }
+            if start.elapsed() >= STEP_TIME || self.to_retire.is_empty() {
+                return;
             }
         }
     }

@@ -40,7 +40,7 @@ impl Barrier {
         let last = self.arrived.with(|arrived, queue| {
             *arrived += 1;
             if *arrived < self.parties {
-                return Err(queue.push(wait::waker_in_place(), ()));
+                return Err(queue.push(wait::waker_in_turn(), ()));
             }
             *arrived = 0;
             Ok(queue.pop_all())

@@ -182,7 +182,7 @@ impl Once {
     /// `seen` under the queue's lock is woken.
     fn await_change(&self, seen: u32, wait: Wait) -> Result<(), WaitError> {
         let ticket = self.waiters.with(|(), queue| {
-            (self.state.load(Acquire) == seen).then(|| queue.push(wait::waker_in_place(), ()))
+            (self.state.load(Acquire) == seen).then(|| queue.push(wait::waker_in_turn(), ()))
         });
         ticket.map_or(Ok(()), |ticket| self.waiters.wait(ticket, wait, |()| {}))
     }

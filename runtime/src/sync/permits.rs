@@ -179,7 +179,7 @@ impl Permits {
             count,
             granted_in: None,
         };
-        let ticket = queue.waiters.push(wait::waker_in_place(), waiter());
+        let ticket = queue.waiters.push(wait::waker_in_turn(), waiter());
         loop {
             // Only the watchdog can leave free permits beside the first waiter.
             let may_be_first = queue.needs_watchdog;
@@ -212,7 +212,7 @@ impl Permits {
             }
             queue
                 .waiters
-                .requeue_front(&ticket, wait::waker_in_place(), waiter());
+                .requeue_front(&ticket, wait::waker_in_turn(), waiter());
         }
     }
 

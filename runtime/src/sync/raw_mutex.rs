@@ -253,7 +253,7 @@ impl RawMutex {
         queue.needs_watchdog |= wait::may_be_held_up();
         let ticket = queue
             .waiters
-            .push(wait::waker_in_place(), Waiter { starving });
+            .push(wait::waker_in_turn(), Waiter { starving });
         loop {
             let sets_watchdog = queue.claim_watchdog();
             drop(queue);
@@ -283,7 +283,7 @@ impl RawMutex {
             starving = patience.has_passed();
             queue
                 .waiters
-                .requeue_front(&ticket, wait::waker_in_place(), Waiter { starving });
+                .requeue_front(&ticket, wait::waker_in_turn(), Waiter { starving });
         }
     }
 

@@ -39,6 +39,10 @@ impl Descriptor {
         match *self {}
     }
 
+    pub(crate) fn has_destructors(&mut self) -> bool {
+        match *self {}
+    }
+
     pub(crate) fn stack_base(&self) -> usize {
         match *self {}
     }
@@ -75,4 +79,12 @@ pub(crate) fn are_calls_defined() -> bool {
 
 pub(crate) fn before_thread_locals_end(_: fn()) -> bool {
     false
+}
+
+pub(crate) fn without_loader_lock(main: impl FnOnce()) {
+    main();
+}
+
+pub(crate) fn least_stack() -> Option<usize> {
+    None
 }

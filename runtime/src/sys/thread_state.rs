@@ -33,6 +33,8 @@ pub(super) struct ThreadState {
     pub(super) worker: Cell<*const ThreadState>,
     /// In a worker's state, its own thread pointer.
     pub(super) pointer: Cell<usize>,
+    /// Whether any of these thread-locals has a destructor to run.
+    pub(super) has_destructors: Cell<bool>,
     words: [Cell<*const ()>; Word::Interceptor as usize + 1],
 }
 
@@ -41,6 +43,7 @@ thread_local! {
         ThreadState {
             worker: Cell::new(ptr::null()),
             pointer: Cell::new(0),
+            has_destructors: Cell::new(false),
             words: [const { Cell::new(ptr::null()) }; _],
         }
     };

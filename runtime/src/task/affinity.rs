@@ -1,13 +1,13 @@
 //! Which threads may run a task.
 
-use super::Task;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, Ordering::Relaxed};
+use super::{Carrier, Task};
+use std::sync::atomic::{AtomicBool, AtomicU16, Ordering::Relaxed};
 
-/// The home of a task that has not started and may still start anywhere.
-const NO_HOME: u16 = u16::MAX;
-
-/// The number of yields that count as a wait.
-const WAITED: u8 = 2;
+/// Bits beside the number of a task's home. While either is set, the home does not change.
+const PINNED: u16 = 1 << 15;
+/// The task holds a mutex that the kernel takes for its worker's.
+const HOLDS_KERNEL_MUTEX: u16 = 1 << 14;
+const BOUND: u16 = PINNED | HOLDS_KERNEL_MUTEX;
 
 /// What runs a task.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -16,32 +16,24 @@ pub(crate) enum Kind {
     Pinned,
     /// A coroutine that any worker may resume.
     Migrating,
-    /// An OS thread: one of the thread backend's, or one that Sapwood did not start.
+    /// An OS thread: one that Sapwood started for the task, or a plain one.
     Thread,
 }
 
 pub(crate) struct Affinity {
     home: AtomicU16,
     kind: Kind,
-    bound: AtomicBool,
-    /// The task holds a mutex that the kernel takes for its worker's.
-    holds_kernel_mutex: AtomicBool,
-    /// So its waits block that worker.
+    /// The task's waits block its worker, because of a mutex that it holds.
     keeps_worker: AtomicBool,
-    /// The times that the task has yielded, up to `WAITED`.
-    pauses: AtomicU8,
 }
 
 impl Affinity {
     #[inline]
     pub(super) fn new(kind: Kind) -> Affinity {
         Affinity {
-            home: AtomicU16::new(NO_HOME),
+            home: AtomicU16::new(0),
             kind,
-            bound: AtomicBool::new(false),
-            holds_kernel_mutex: AtomicBool::new(false),
             keeps_worker: AtomicBool::new(false),
-            pauses: AtomicU8::new(0),
         }
     }
 
@@ -50,79 +42,49 @@ impl Affinity {
         self.kind
     }
 
-    /// The worker on which a green task last ran, or on which it must start.
+    /// The worker on which a green task last ran, or that it was given at its spawn.
     #[inline]
     pub(crate) fn home(&self) -> usize {
-        self.home.load(Relaxed).into()
+        (self.home.load(Relaxed) & !BOUND).into()
     }
 
-    /// Makes `worker` the task's home unless it has one, and returns the home. The worker that
-    /// starts the task and a task that is spawned beside it may both be asking.
-    #[inline]
-    pub(crate) fn claim_home(&self, worker: usize) -> usize {
-        let claimed = self
-            .home
-            .compare_exchange(NO_HOME, worker as u16, Relaxed, Relaxed);
-        claimed.map_or_else(usize::from, |_| worker)
-    }
-
-    /// Whether the task must next run on its home.
+    /// Whether only its home may run the task.
     #[inline]
     pub(crate) fn is_bound(&self) -> bool {
-        self.bound.load(Relaxed)
+        self.home.load(Relaxed) & BOUND != 0
     }
 
-    /// Makes a task that has not started, and has a home, start there.
-    pub(crate) fn bind(&self) {
-        self.bound.store(true, Relaxed);
-    }
-
-    /// The task is about to run on `worker`. Panics if it may not.
+    /// For the spawner, before anybody else knows of the task.
     #[inline]
-    pub(super) fn resuming_on(&self, worker: u16) {
-        if self.home.load(Relaxed) != worker {
-            assert!(!self.is_bound(), "a pinned task reached another worker");
-            self.home.store(worker, Relaxed);
-        }
+    pub(crate) fn set_home(&self, worker: usize, pins: bool) {
+        self.home
+            .store(worker as u16 | if pins { PINNED } else { 0 }, Relaxed);
     }
 
-    /// The task has left its stack.
-    #[inline]
-    pub(super) fn suspended(&self) {
-        let must_return = self.kind == Kind::Pinned || self.holds_kernel_mutex();
-        self.bound.store(must_return, Relaxed);
+    /// Makes `worker` the task's home, for good if this `pins` it, and returns the old one. If the
+    /// task is bound elsewhere, the error is where. Its worker and a task that is spawned beside it
+    /// may both be asking.
+    pub(crate) fn move_to(&self, worker: usize, pins: bool) -> Result<usize, usize> {
+        let (worker, pin) = (worker as u16, if pins { PINNED } else { 0 });
+        let step = |word: u16| {
+            (word & BOUND == 0 || word & !BOUND == worker).then_some(word & BOUND | worker | pin)
+        };
+        let home = |word: u16| usize::from(word & !BOUND);
+        self.home
+            .fetch_update(Relaxed, Relaxed, step)
+            .map(home)
+            .map_err(home)
     }
 
     #[inline]
     pub(super) fn holds_kernel_mutex(&self) -> bool {
-        self.holds_kernel_mutex.load(Relaxed)
+        self.home.load(Relaxed) & HOLDS_KERNEL_MUTEX != 0
     }
 
     /// Whether no other task may have the task's thread while it waits.
     #[inline]
     pub(super) fn has_thread_to_itself(&self) -> bool {
         self.kind == Kind::Thread || self.keeps_worker.load(Relaxed)
-    }
-
-    /// Whether the task has parked other than to join, or has yielded more than once.
-    #[inline]
-    pub(crate) fn has_waited(&self) -> bool {
-        self.pauses.load(Relaxed) >= WAITED
-    }
-
-    /// Records a yield, or else a park. Returns whether that has just made `has_waited` true.
-    #[inline]
-    pub(crate) fn record_pause(&self, is_yield: bool) -> bool {
-        if self.has_waited() {
-            return false;
-        }
-        let pauses = if is_yield {
-            self.pauses.load(Relaxed) + 1
-        } else {
-            WAITED
-        };
-        self.pauses.store(pauses, Relaxed);
-        pauses == WAITED
     }
 }
 
@@ -134,13 +96,20 @@ impl Task {
     /// pinned beside it, that could leave it waiting for ever, so it parks and comes back.
     pub(super) fn hold_kernel_mutex(&self, holds: bool) {
         let Affinity {
+            home,
             kind,
-            holds_kernel_mutex,
             keeps_worker,
-            ..
         } = &self.affinity;
         let has_spares = self.scheduler().is_some_and(|own| own.common().has_spares);
-        holds_kernel_mutex.store(holds, Relaxed);
-        keeps_worker.store(holds && has_spares && *kind == Kind::Migrating, Relaxed);
+        match holds {
+            true => home.fetch_or(HOLDS_KERNEL_MUTEX, Relaxed),
+            false => home.fetch_and(!HOLDS_KERNEL_MUTEX, Relaxed),
+        };
+        // A task that has just been pinned from outside may not have reached its home yet.
+        let is_away = Carrier::current_worker() != Some(self.affinity.home());
+        keeps_worker.store(
+            holds && (is_away || (has_spares && *kind == Kind::Migrating)),
+            Relaxed,
+        );
     }
 }

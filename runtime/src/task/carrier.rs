@@ -18,8 +18,6 @@ pub(crate) struct Carrier {
     pub(super) timers: Arc<Timers>,
     pub(super) worker: u16,
     pub(super) cache: TaskCache,
-    /// Whether the worker would only spin if its task parked now. It is a hint.
-    pub(crate) would_spin: Cell<bool>,
     /// Set by a task that yields at a safepoint, for its worker to see.
     pub(crate) preempted: Cell<bool>,
     /// The pinned tasks here that are letting another thread or task use what they have borrowed.
@@ -41,7 +39,6 @@ impl Carrier {
             timers,
             worker: worker as u16,
             cache: TaskCache::default(),
-            would_spin: Cell::new(false),
             preempted: Cell::new(false),
             lenders: Cell::new(0),
             ids: Cell::new(simulated_ids.unwrap_or((0, 0))),

@@ -17,7 +17,7 @@
 
 use super::panic_count::SetAside;
 use super::state::{Mark, WakeAction};
-use super::{Carrier, Route, Task, current};
+use super::{Carrier, Kind, Route, Task, current};
 use crate::stack::Stack;
 use corosensei::CoroutineResult;
 use corosensei::stack::{Stack as _, StackPointer};
@@ -119,15 +119,7 @@ impl Runnable {
         unsafe { (*self.0.coroutine.inner.get()).is_some() }
     }
 
-    /// Starts loading what a resume reads of the task itself into the cache.
-    #[inline]
-    pub(crate) fn prefetch_task(&self) {
-        let task = Arc::as_ptr(&self.0).addr();
-        let hot = std::mem::offset_of!(Task, coroutine) + size_of::<Coroutine>();
-        (0..=hot.div_ceil(64)).for_each(|line| crate::sys::prefetch(task + line * 64));
-    }
-
-    /// Likewise for its stack. This reads the task.
+    /// Starts loading the task's innermost frames into the cache.
     #[inline]
     pub(crate) fn prefetch_stack(&self) {
         self.0.frames.prefetch();
@@ -156,7 +148,11 @@ impl Runnable {
     #[inline(always)]
     pub(crate) fn resume(self, carrier: &Carrier) -> Outcome {
         let task = self.0;
-        task.affinity.resuming_on(carrier.worker);
+        let is_at_home = task.affinity.is_bound() && task.affinity.home() == carrier.worker.into();
+        assert!(
+            is_at_home || task.affinity.kind() == Kind::Migrating,
+            "a pinned task has left its worker"
+        );
         // SAFETY: the task's one `Runnable` was just consumed, and no other exists before
         // `Parking::commit`.
         let (slot, stack, panics) = unsafe {
@@ -187,13 +183,8 @@ impl Runnable {
             }
         });
         match outcome {
-            CoroutineResult::Yield(why) => {
-                task.affinity.suspended();
-                match why {
-                    Suspend::Yield => Outcome::Yielded(Runnable(task)),
-                    _ => Outcome::Parking(Parking(task), why),
-                }
-            }
+            CoroutineResult::Yield(Suspend::Yield) => Outcome::Yielded(Runnable(task)),
+            CoroutineResult::Yield(why) => Outcome::Parking(Parking(task), why),
             CoroutineResult::Return(()) => {
                 // SAFETY: it has returned, so this unwinds nothing, and it is not used again.
                 unsafe { ManuallyDrop::drop(inner) };
@@ -238,11 +229,6 @@ impl Finished {
 }
 
 impl Parking {
-    #[inline]
-    pub(crate) fn task(&self) -> &Task {
-        &self.0
-    }
-
     /// Lets wakers see the task as parked. Gives it back if one has come already.
     #[inline]
     pub(crate) fn commit(self) -> Option<Runnable> {
@@ -281,8 +267,8 @@ impl Task {
         }
     }
 
-    /// A waker that takes [`Route::InPlace`].
-    pub(crate) fn into_waker_in_place(self: Arc<Self>) -> Waker {
+    /// A waker that takes [`Route::InTurn`].
+    pub(crate) fn into_waker_in_turn(self: Arc<Self>) -> Waker {
         /// # Safety
         ///
         /// `data` is from `Arc::<Task>::into_raw`, and its reference has not been given back.
@@ -302,8 +288,8 @@ impl Task {
                     &TABLE,
                 )
             },
-            |data| ManuallyDrop::into_inner(unsafe { borrow(data) }).notify(None, Route::InPlace),
-            |data| unsafe { borrow(data) }.notify(None, Route::InPlace),
+            |data| ManuallyDrop::into_inner(unsafe { borrow(data) }).notify(None, Route::InTurn),
+            |data| unsafe { borrow(data) }.notify(None, Route::InTurn),
             |data| drop(ManuallyDrop::into_inner(unsafe { borrow(data) })),
         );
         // SAFETY: the table counts references as `Arc` does, and `Task` is `Send` and `Sync`.

@@ -156,7 +156,7 @@ impl Task {
     pub(crate) fn cancel_all(mut pending: Vec<Arc<Task>>) {
         while let Some(task) = pending.pop() {
             // A group that opens after this lock is released finds the mark.
-            task.notify(Some(Mark::Cancelled), Route::InPlace);
+            task.notify(Some(Mark::Cancelled), Route::InTurn);
             let innermost = task.groups.open.lock();
             let mut next = innermost.clone();
             while let Some(group) = next {

@@ -157,10 +157,6 @@ impl Task {
         self.origin.name.as_deref().map(Box::as_ref)
     }
 
-    pub(crate) fn spawn_site(&self) -> &'static Location<'static> {
-        self.origin.site
-    }
-
     pub(crate) fn call_site(&self) -> Option<CallSite> {
         self.call_site
     }

@@ -22,7 +22,6 @@ mod info;
 mod join;
 pub(crate) mod layout;
 mod limits;
-pub(crate) mod lineage;
 pub(crate) mod locals;
 pub(crate) mod lock_wait;
 pub(crate) mod overflow;
@@ -75,7 +74,6 @@ pub(crate) struct Task {
     coroutine: green::Coroutine,
     parker: park::Parker,
 
-    pub(crate) lineage: lineage::Lineage,
     join: join::Join,
     payload: payload::Payload,
     groups: group::Groups,

@@ -5,7 +5,7 @@
 
 use super::green::Suspend;
 use super::state::Mark;
-use super::{Carrier, Counter, Kind, Task, WaitReason};
+use super::{Carrier, Counter, Task, WaitReason};
 use crate::support::dormant::Dormant;
 use crate::support::per_thread::PerThread;
 use crate::support::prim::{Mutex, os};
@@ -15,12 +15,6 @@ use crate::{Deadline, world};
 use crossbeam_utils::atomic::AtomicCell;
 use std::sync::{Arc, PoisonError};
 use std::task::Waker;
-
-/// Looks at the state word before a park, which take a microsecond or two. That must outlast a
-/// channel's round trip between distant cores.
-const LINGER: u32 = 96;
-/// What a wake caught that way takes from the budget.
-const LINGER_COST: u16 = 16;
 
 /// What a task needs in order to be woken by the clock, or to put its OS thread to sleep.
 #[repr(C)]
@@ -54,17 +48,6 @@ impl Parker {
 }
 
 impl Task {
-    /// Waits in place for a moment, and says whether a wake came. This is for a pinned task whose
-    /// worker would only spin: a reply from another worker then moves one cache line, and passes
-    /// through no queue.
-    #[inline(never)]
-    fn linger(&self) -> bool {
-        (0..LINGER).any(|_| {
-            std::hint::spin_loop();
-            self.state.load().is_notified()
-        })
-    }
-
     /// If the calling task can hand its thread to another task, reads from its carrier.
     #[inline(always)]
     fn with_carrier<R>(&self, read: impl FnOnce(&Carrier) -> R) -> Option<R> {
@@ -89,7 +72,7 @@ impl Task {
         what: Option<WaitReason>,
         on_child: bool,
     ) {
-        if self.prepare_to_park(deadline, now, what, on_child) {
+        if self.prepare_to_park(deadline, now, what) {
             self.suspend(if on_child {
                 Suspend::Join
             } else {
@@ -107,21 +90,14 @@ impl Task {
         deadline: Deadline,
         now: Deadline,
         what: Option<WaitReason>,
-        on_child: bool,
     ) -> bool {
-        let read = |carrier: &Carrier| (carrier.timers.recent_time(), carrier.would_spin.get());
-        let carrier = self.with_carrier(read);
+        let recent_time = self.with_carrier(|carrier| carrier.timers.recent_time());
         if let Some(what) = what {
-            let since = carrier.map_or_else(Deadline::now, |(time, _)| time);
-            self.last_wait.record(what, since, deadline);
+            self.last_wait
+                .record(what, recent_time.unwrap_or_else(Deadline::now), deadline);
         }
-        let Some((_, would_spin)) = carrier else {
+        if recent_time.is_none() {
             self.block(deadline);
-            return false;
-        };
-        if would_spin && self.affinity.kind() == Kind::Pinned && !on_child && self.linger() {
-            self.state.resumed();
-            self.spend(LINGER_COST, Deadline::NEVER);
             return false;
         }
         if deadline != Deadline::NEVER {

@@ -14,8 +14,8 @@ use std::sync::Arc;
 pub(crate) enum Route {
     /// Next, on the waker's worker: it probably wants what the waker just made.
     ToWaker,
-    /// Where it last ran.
-    InPlace,
+    /// Behind the tasks that are ready: its waker carries on, and has made nothing for it.
+    InTurn,
 }
 
 /// The calls that a task makes to the layer above it.

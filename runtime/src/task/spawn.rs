@@ -77,7 +77,6 @@ impl Task {
             frames: Default::default(),
             coroutine: Default::default(),
             parker: Default::default(),
-            lineage: Default::default(),
             join: Default::default(),
             payload: super::payload::Payload::none(),
             groups: Groups::new(options.group.take()),

@@ -61,12 +61,6 @@ impl Snapshot {
         self.0 & mark as u32 != 0
     }
 
-    /// Whether a wake has come since the task last resumed.
-    #[inline]
-    pub(crate) fn is_notified(self) -> bool {
-        self.0 & NOTIFIED != 0
-    }
-
     /// Whether the task waits and no wake is on its way.
     pub(crate) fn is_parked(self) -> bool {
         self.action() != WakeAction::Nothing

@@ -75,8 +75,9 @@ impl Builder {
     /// Runs the task on the same worker as `thread`, so that the two can talk without crossing cores.
     /// They then never compute at the same time.
     ///
-    /// If `thread` has not started, this also decides where it will. The new task is pinned, unless
-    /// it is also made [`migrating`](Builder::migrating). If `thread` is not a green task of the same
+    /// Both are then pinned there, unless the new task is also made [`migrating`](Builder::migrating).
+    /// Under [`migrate_started_tasks`](crate::RuntimeBuilder::migrate_started_tasks), `thread` still
+    /// moves. If `thread` is not a green task of the same
     /// runtime, the new task is placed as any other. The thread backend ignores this.
     ///
     /// ```

@@ -11,7 +11,7 @@ pub(crate) use block_on::block_on;
 
 use crate::Deadline;
 use crate::task::current::with_task;
-use crate::task::{Kind, Task, WaitReason};
+use crate::task::{Task, WaitReason};
 use std::sync::Arc;
 use std::task::Waker;
 use std::{error, fmt, io};
@@ -224,9 +224,9 @@ pub(crate) fn waker() -> Waker {
     with_task(|task| Waker::from(task.clone()))
 }
 
-/// Wakes the caller on the worker where it last ran. For locks, whose waker carries on running.
-pub(crate) fn waker_in_place() -> Waker {
-    with_task(|task| task.clone().into_waker_in_place())
+/// Wakes the caller behind the tasks that are ready. For locks, whose waker carries on running.
+pub(crate) fn waker_in_turn() -> Waker {
+    with_task(|task| task.clone().into_waker_in_turn())
 }
 
 /// Charges the caller for one operation that did not wait, and yields when its turn is used up.
@@ -264,6 +264,6 @@ pub(crate) fn polled(answer: bool) -> bool {
 pub(crate) fn may_be_held_up() -> bool {
     with_task(|task| {
         let has_spares = task.scheduler().is_some_and(|own| own.common().has_spares);
-        task.can_switch() && (task.affinity.kind() == Kind::Pinned || !has_spares)
+        task.can_switch() && (task.affinity.is_bound() || !has_spares)
     })
 }

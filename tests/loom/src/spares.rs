@@ -1,17 +1,17 @@
 //! A spare worker's exit against its reactivation, and against a task that is spawned beside its own.
 
-#[path = "../../../runtime/src/scheduler/spares/state.rs"]
+#[path = "../../../runtime/src/scheduler/phase.rs"]
 #[allow(dead_code)]
 mod production;
 
 use crate::sleep::production::SleepFlag;
 use loom::thread;
-use production::{Phase, SpareState};
+use production::{Life, Phase};
 use std::sync::Arc;
 
-fn standing_by() -> Arc<(SpareState, SleepFlag)> {
-    let state = SpareState::default();
-    let phases = [Phase::Off, Phase::Starting, Phase::Active, Phase::Standby];
+fn standing_by() -> Arc<(Life, SleepFlag)> {
+    let state = Life::default();
+    let phases = [Phase::Off, Phase::Active, Phase::Standby];
     assert!(
         phases
             .windows(2)

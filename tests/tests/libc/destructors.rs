@@ -85,3 +85,23 @@ fn they_run_once_a_burst_is_over_although_one_never_ends() {
         assert_eq!(is_fresh, [true; 100]);
     });
 }
+
+#[test]
+fn they_run_as_the_main_thread_exits() {
+    sapwood_tests::assert_passed(sapwood_tests::isolated(|| {
+        // The child's one thread is its main thread.
+        let (_, wait) = crate::fork(|| {
+            // SAFETY: it has no preconditions.
+            let leave = || LAST.set(Some(Last(Box::new(|| unsafe { libc::_exit(7) }))));
+            thread::spawn(leave).join().unwrap();
+            // On OS threads, it runs at once.
+            thread::sleep(if sapwood::Handle::current().backend() == Backend::Green {
+                std::time::Duration::ZERO
+            } else {
+                LONG
+            });
+            std::process::exit(0)
+        });
+        assert_eq!(libc::WEXITSTATUS(wait()), 7);
+    }));
+}

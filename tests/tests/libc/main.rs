@@ -82,3 +82,22 @@ fn fork(test: impl FnOnce()) -> (libc::pid_t, impl FnOnce() -> libc::c_int) {
         status
     })
 }
+
+/// Builds a library from C, and loads it.
+fn load_library(source: &str) -> *mut libc::c_void {
+    use std::os::unix::ffi::OsStrExt;
+    let directory = tempfile::tempdir().unwrap();
+    let [text, library] = ["late.c", "late.so"].map(|name| directory.path().join(name));
+    std::fs::write(&text, source).unwrap();
+    let mut compiler = std::process::Command::new(std::env::var_os("CC").unwrap_or("cc".into()));
+    let built = compiler
+        .args(["-shared", "-fPIC", "-o"])
+        .args([&library, &text])
+        .status();
+    assert!(built.unwrap().success());
+    let path = std::ffi::CString::new(library.as_os_str().as_bytes()).unwrap();
+    // SAFETY: the tests' libraries are safe to load.
+    let library = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW) };
+    assert!(!library.is_null());
+    library
+}

@@ -114,6 +114,13 @@ own_scenario! {
         }
     }
 
+    fn a_task_may_end_with_an_inheriting_mutex_that_is_gone() {
+        let lock = Lock::new(Kind::Inheriting);
+        // SAFETY: nobody uses the memory again.
+        let task = thread::spawn(move || (lock.lock(), unsafe { libc::munmap({ lock }.0.cast(), 4096) }));
+        assert_eq!(task.join().unwrap(), (0, 0));
+    }
+
     fn a_robust_mutex_outlives_a_task_that_ends_with_it() {
         for kind in [Kind::Robust, Kind::RobustAndInheriting] {
             let locks = [(); 3].map(|()| Lock::new(kind));

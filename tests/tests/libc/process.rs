@@ -85,6 +85,81 @@ fn thousands_of_tasks_run_under_a_limit_of_forty_threads() {
             runtime.run(|| in_tasks(3000, |_| all_started.wait())).len(),
             3000
         );
-        assert!(runtime.shutdown(crate::LONG).is_clean());
+        // Spares, and then the pool, use up the limit while tasks still need descriptors.
+        for block in [
+            || std::thread::sleep(5 * crate::SHORT),
+            || sapwood::blocking(|| std::thread::sleep(crate::SHORT)),
+        ] {
+            let odd_size = || {
+                thread::Builder::new().stack_size(if runtime.handle().stats().spawns > 3200 {
+                    300 << 10
+                } else {
+                    400 << 10
+                })
+            };
+            let tasks = Vec::from_iter(
+                (0..200).map(|_| odd_size().spawn_on(runtime.handle(), block).unwrap()),
+            );
+            tasks.into_iter().for_each(|task| task.join().unwrap());
+            sapwood_tests::until(|| runtime.handle().stats().spare_workers == 0);
+        }
+    }));
+}
+
+#[test]
+fn setuid_from_a_task_leaves_every_thread_with_the_same_ids() {
+    // SAFETY: it has no preconditions.
+    if unsafe { libc::getuid() } != 0 {
+        return eprintln!("skipped: only root can change its ids");
+    }
+    // SAFETY: each call writes at most the three numbers.
+    let ids = || unsafe {
+        let [mut real, mut effective, mut saved] = [0; 3];
+        libc::getresuid(&mut real, &mut effective, &mut saved);
+        [real, effective, saved]
+    };
+    assert_passed(isolated(|| {
+        // SAFETY: likewise.
+        unsafe { assert_eq!(libc::setresuid(41_000, 41_000, 0), 0) };
+        // SAFETY: likewise.
+        let in_task = sapwood_tests::Config::OneWorker.runtime().run(|| unsafe {
+            assert_eq!(
+                (libc::setuid(42_000), *libc::__errno_location()),
+                (-1, libc::EPERM)
+            );
+            (libc::setuid(0), ids())
+        });
+        assert_eq!((in_task, ids()), ((0, [41_000, 0, 0]), [41_000, 0, 0]));
+    }));
+}
+
+#[test]
+fn a_task_may_wait_in_a_librarys_constructor() {
+    const SOURCE: &str = "
+        #include <stdlib.h>
+        __attribute__((constructor)) static void start(void) {
+            ((void (*)(void))strtoull(getenv(\"CALL\"), 0, 10))();
+        }";
+    static HOLDS_LOCK: AtomicBool = AtomicBool::new(false);
+    extern "C" fn wait() {
+        HOLDS_LOCK.store(true, SeqCst);
+        thread::sleep(10 * crate::SHORT);
+    }
+    thread_local!(static NEEDS_LOCK: String = "registers a destructor".into());
+    assert_passed(isolated(|| {
+        // SAFETY: no other thread uses the environment yet.
+        unsafe { std::env::set_var("CALL", (wait as *const () as usize).to_string()) };
+        Runtime::builder().workers(2).build().unwrap().run(|| {
+            in_tasks(9, |index| match index {
+                0 => _ = crate::load_library(SOURCE),
+                _ => {
+                    (
+                        sapwood_tests::until(|| HOLDS_LOCK.load(SeqCst)),
+                        NEEDS_LOCK.with(|_| ()),
+                    )
+                        .1
+                }
+            })
+        });
     }));
 }

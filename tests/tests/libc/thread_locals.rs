@@ -6,8 +6,6 @@ use sapwood::{Backend, Handle, thread};
 use sapwood_tests::Config;
 use std::cell::Cell;
 use std::collections::HashSet;
-use std::ffi::CString;
-use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::{io, ptr};
 
@@ -63,12 +61,10 @@ own_scenario! {
     }
 
     fn a_library_that_is_loaded_later_has_its_values_in_old_and_new_tasks() {
-        let directory = tempfile::tempdir().unwrap();
         let loaded = Barrier::new(9);
         let exchange = std::sync::OnceLock::<extern "C" fn(i32) -> i32>::new();
         let try_out = |index: usize| {
             let exchange = exchange.get().unwrap();
-            // A stack that an earlier task has left may have that task's values.
             let first = exchange(index as i32 + 100);
             wander();
             assert_eq!(exchange(7), index as i32 + 100);
@@ -76,7 +72,7 @@ own_scenario! {
         };
         thread::scope(|scope| {
             scope.spawn(|| assert_eq!(in_tasks(8, |index| (loaded.wait(), try_out(index)).1), [7; 8]));
-            let library = load_library(directory.path());
+            let library = crate::load_library(LIBRARY);
             // SAFETY: this is the function's type in the source.
             exchange.get_or_init(|| unsafe { std::mem::transmute(libc::dlsym(library, c"exchange".as_ptr())) });
             loaded.wait();
@@ -96,31 +92,16 @@ own_scenario! {
     }
 }
 
-/// Builds and loads a library with a thread-local of each of the two models.
-fn load_library(directory: &std::path::Path) -> *mut libc::c_void {
-    const SOURCE: &str = "
-        static __thread int dynamic = 3;
-        static __thread int fixed __attribute__((tls_model(\"initial-exec\"))) = 4;
-        int exchange(int value) {
-            int before = dynamic + fixed;
-            dynamic = value - 4;
-            fixed = 4;
-            return before;
-        }";
-    let (source, library) = (directory.join("late.c"), directory.join("late.so"));
-    std::fs::write(&source, SOURCE).unwrap();
-    let mut compiler = std::process::Command::new(std::env::var_os("CC").unwrap_or("cc".into()));
-    let built = compiler
-        .args(["-shared", "-fPIC", "-o"])
-        .args([&library, &source])
-        .status();
-    assert!(built.unwrap().success());
-    let path = CString::new(library.as_os_str().as_bytes()).unwrap();
-    // SAFETY: the library has no constructor.
-    let library = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW) };
-    assert!(!library.is_null());
-    library
-}
+/// It has a thread-local of each of the two models.
+const LIBRARY: &str = "
+    static __thread int dynamic = 3;
+    static __thread int fixed __attribute__((tls_model(\"initial-exec\"))) = 4;
+    int exchange(int value) {
+        int before = dynamic + fixed;
+        dynamic = value - 4;
+        fixed = 4;
+        return before;
+    }";
 
 #[test]
 fn by_default_tasks_are_green_have_their_own_and_move() {

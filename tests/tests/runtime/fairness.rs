@@ -170,7 +170,8 @@ scenario! {
             return until(|| ran.is_raised());
         }
         ran.spin();
-        until(|| !is_green() || Handle::current().stats().steals > 0);
+        // A pinned task is sent to its worker.
+        until(|| !is_green() || config == Config::Shared || Handle::current().stats().steals > 0);
     }
 }
 

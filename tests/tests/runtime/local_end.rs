@@ -25,7 +25,7 @@ fn leave_in(runtime: &LocalRuntime, wait: impl FnOnce() + 'static) {
 fn a_run_returns_while_a_job_borrows_and_the_thread_outlasts_that() {
     thread_local!(static LENT: Box<Flag> = Box::default());
     thread_local!(static LATER: std::cell::Cell<Option<OnDrop<Box<dyn FnMut()>>>> = None.into());
-    watch(|| {
+    sapwood_tests::assert_passed(isolated(|| {
         let (run_returned, job_ended) = (Flag::default(), Flag::default());
         let host = std::thread::spawn(move || {
             let (runtime, may_end, ended) = (local(), run_returned.clone(), job_ended.clone());
@@ -44,11 +44,17 @@ fn a_run_returns_while_a_job_borrows_and_the_thread_outlasts_that() {
             LATER.set(Some(OnDrop(Box::new(move || {
                 assert!(job_ended.is_raised())
             }))));
+            // Neither a child process nor being attached may change that.
+            crate::fork::in_a_fork(|| {
+                LATER.take().map(std::mem::forget);
+                std::process::exit(0)
+            });
             run_returned.raise();
             runtime.shutdown(SHORT / 20);
+            std::mem::forget(sapwood::Handle::current().attach().unwrap());
         });
         host.join().unwrap();
-    });
+    }));
 }
 
 #[test]

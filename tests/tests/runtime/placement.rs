@@ -1,29 +1,45 @@
-//! Which OS thread runs a pinned task.
+//! Which worker a pinned task gets.
 
-use crate::{Flag, LONG, SHORT, is_green, parked, release};
-use sapwood::thread::JoinHandle;
-use sapwood::{Backend, Handle, RuntimeBuilder, thread, vm};
-use sapwood_tests::{Config, leak, until_parked, watch};
-use std::collections::HashSet;
-use std::sync::RwLock;
+use crate::{Flag, LONG, SHORT, parked, release};
+use sapwood::thread::{self, Builder, JoinHandle, worker_index};
+use sapwood::{Backend, Handle, Runtime};
+use sapwood_tests::{Config, leak, until, until_parked, watch};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-fn os_thread() -> std::thread::ThreadId {
-    std::thread::current().id()
+/// No worker counts as held in these, however loaded the machine is, unless it really blocks.
+fn shared(workers: usize) -> Runtime {
+    let builder = Config::Shared.builder().backend(Backend::Green);
+    builder.workers(workers).time_slice(LONG).build().unwrap()
+}
+
+/// Starts tasks one at a time, from the calling plain thread. Each parks, and then returns its worker.
+fn start(runtime: &Runtime, count: usize, builder: fn() -> Builder) -> Vec<JoinHandle<usize>> {
+    let start = |_| {
+        let task = builder().spawn_on(runtime.handle(), || {
+            (thread::park(), worker_index().unwrap()).1
+        });
+        task.inspect(|task| until_parked(task.thread())).unwrap()
+    };
+    (0..count).map(start).collect()
+}
+
+fn count_by_worker<const N: usize>(tasks: Vec<JoinHandle<usize>>) -> [usize; N] {
+    let homes = release(tasks);
+    std::array::from_fn(|worker| homes.iter().filter(|&&home| home == worker).count())
 }
 
 #[test]
 fn a_pinned_task_never_changes_thread() {
     fn wander() {
-        let home = os_thread();
+        let home = std::thread::current().id();
         for step in 0..60 {
             match step % 3 {
                 0 => thread::yield_now(),
                 1 => thread::sleep(Duration::from_micros(100)),
                 _ => thread::spawn(|| ()).join().unwrap(),
             }
-            assert_eq!(os_thread(), home);
+            assert_eq!(std::thread::current().id(), home);
         }
     }
     watch(|| {
@@ -35,164 +51,74 @@ fn a_pinned_task_never_changes_thread() {
 }
 
 #[test]
-fn tasks_that_park_first_spread_over_every_worker() {
+fn tasks_that_stay_are_shared_out_evenly() {
     watch(|| {
-        Config::Shared.run(|| {
-            let homes = release(parked(64, os_thread));
-            let distinct: HashSet<_> = homes.iter().collect();
-            assert_eq!(distinct.len(), if is_green() { 4 } else { 64 });
-            for home in distinct {
-                let tasks = homes.iter().filter(|other| *other == home).count();
-                assert!(tasks <= 32, "{tasks} of 64 tasks share one of four workers");
-            }
-        });
+        let runtime = shared(2);
+        let [first, second] = count_by_worker(start(&runtime, 200, Builder::new));
+        assert!(first.abs_diff(second) <= 2, "{first} and {second}");
     });
 }
 
 #[test]
-fn a_worker_is_dealt_tasks_again_as_soon_as_its_long_task_ends() {
+fn new_tasks_go_to_the_worker_that_has_fewer_and_ended_ones_no_longer_count() {
     watch(|| {
-        // The monitor stays in its report, so what it last saw is a stuck worker.
-        let (reported, over) = (Flag::default(), Flag::default());
-        let on_stall = {
-            let (reported, over) = (reported.clone(), over.clone());
-            move |task: &vm::TaskInfo| {
-                if task.name() == Some("hog") {
-                    reported.raise();
-                    over.spin();
-                }
-            }
-        };
-        let builder = Config::Shared.builder().backend(Backend::Green).workers(2);
-        let runtime = builder.on_stall(SHORT, on_stall).build().unwrap();
-        let dealer = runtime.handle().spawn(|| {
-            thread::park();
-            release(parked(16, os_thread))
-        });
-        until_parked(dealer.thread());
-        let hog = thread::Builder::new().name("hog".to_owned());
-        let hog = hog.spawn_on(runtime.handle(), move || (reported.spin(), os_thread()).1);
-        let freed = hog.unwrap().join().unwrap();
-        let homes = release(vec![dealer]).remove(0);
-        over.raise();
-        let dealt = homes.iter().filter(|home| **home == freed).count();
-        assert!((7..=9).contains(&dealt), "it got {dealt} of 16 tasks");
-    });
-}
-
-fn two_workers() -> RuntimeBuilder {
-    Config::Shared.builder().backend(Backend::Green).workers(2)
-}
-
-/// Runs `test` while the monitor is held in a stall report. What that sees of the workers depends on
-/// the machine's load, and the rules under test do not need it.
-fn on_two_workers(test: impl FnOnce() + Send + 'static) {
-    watch(|| {
-        let (is_held, gate) = leak((Flag::default(), RwLock::new(())));
-        let hold = |_: &vm::TaskInfo| (is_held.raise(), drop(gate.read())).1;
-        let runtime = two_workers()
-            .on_stall(Duration::ZERO, hold)
-            .build()
-            .unwrap();
-        let _closed = gate.write();
-        runtime.run(|| is_held.spin());
-        runtime.run(test);
-    });
-}
-
-/// Spawns from one place in the code, as a VM does. The task returns its worker.
-fn start(parks: bool) -> JoinHandle<usize> {
-    thread::spawn(move || {
-        if parks {
-            thread::park();
+        let runtime = shared(2);
+        for (crowded, expected) in [(|| Builder::new().worker(0)) as fn() -> _, || {
+            Builder::new().worker(1)
+        }]
+        .into_iter()
+        .zip([1, 0])
+        {
+            let old = start(&runtime, 100, crowded);
+            let counts = count_by_worker::<2>(start(&runtime, 60, Builder::new));
+            assert!(counts[expected] >= 58, "{counts:?}");
+            release(old);
         }
-        thread::worker_index().unwrap()
-    })
-}
-
-fn start_all(count: usize) -> Vec<JoinHandle<usize>> {
-    let tasks: Vec<_> = (0..count).map(|_| start(true)).collect();
-    tasks.iter().for_each(|task| until_parked(task.thread()));
-    tasks
-}
-
-#[track_caller]
-fn assert_spread(homes: impl IntoIterator<Item = usize>) {
-    let homes: Vec<_> = homes.into_iter().collect();
-    let second: usize = homes.iter().sum();
-    assert!(
-        second.min(homes.len() - second) >= homes.len() / 8,
-        "{homes:?}"
-    );
-}
-
-#[test]
-fn every_nth_task_is_spread() {
-    for period in [2, 3, 4, 8] {
-        on_two_workers(move || {
-            let one_parent = (0..40).flat_map(|_| start_all(period)).collect();
-            let parent = move |_| thread::spawn(move || start_all(period)).join().unwrap();
-            for tasks in [one_parent, (0..40).flat_map(parent).collect()] {
-                assert_spread(release(tasks).into_iter().step_by(period));
-            }
-        });
-    }
-}
-
-#[test]
-fn a_pool_spreads_after_brief_tasks_and_beside_a_crowd() {
-    on_two_workers(|| {
-        (0..500).for_each(|_| _ = start(false).join().unwrap());
-        assert_spread(release(start_all(24)));
-        let crowd = start_all(300);
-        assert_spread(release(start_all(24)));
-        assert_spread(release(crowd));
     });
 }
 
 #[test]
-fn neighbours_in_a_crowd_share_a_worker() {
-    on_two_workers(|| {
-        let homes = release(start_all(2000));
-        let crossings = homes.windows(2).filter(|pair| pair[0] != pair[1]).count();
-        assert!(crossings < 1000, "{crossings} neighbours are apart");
-        assert_spread(homes);
-    });
-}
-
-#[test]
-fn new_tasks_go_to_the_worker_that_has_fewer() {
-    on_two_workers(|| {
-        let on_first = |_| {
-            thread::Builder::new()
-                .worker(0)
-                .spawn(thread::park)
-                .unwrap()
-        };
-        let old: Vec<_> = (0..200).map(on_first).collect();
-        old.iter().for_each(|task| until_parked(task.thread()));
-        let on_second: usize = release(start_all(100)).iter().sum();
-        assert!(on_second > 70, "the empty worker got {on_second} of 100");
+fn tasks_that_have_not_started_leave_a_worker_that_is_blocked() {
+    watch(|| {
+        let (runtime, gate) = (shared(2), leak(std::sync::RwLock::new(())));
+        let (closed, blocked) = (gate.write(), leak(Flag::default()));
+        let old = start(&runtime, 100, || Builder::new().worker(1));
+        let block = || (blocked.raise(), drop(gate.read()));
+        let blocker = Builder::new()
+            .worker(0)
+            .spawn_on(runtime.handle(), block)
+            .unwrap();
+        blocked.spin();
+        assert_eq!(count_by_worker::<1>(start(&runtime, 20, Builder::new)), [0]);
+        drop(closed);
+        blocker.join().unwrap();
         release(old);
     });
 }
 
 #[test]
-fn a_brief_child_stays_with_its_parent() {
-    on_two_workers(|| {
-        let (home, stop) = (thread::worker_index().unwrap(), Flag::default());
-        thread::scope(|scope| {
-            // A worker that always has a task steals nothing.
-            let other = thread::Builder::new().worker(home + 1);
-            let keep_busy = || {
-                while !stop.is_raised() {
-                    thread::yield_now();
-                }
-            };
-            other.spawn_scoped(scope, keep_busy).unwrap();
-            let homes: Vec<_> = (0..200).map(|_| start(false).join().unwrap()).collect();
-            stop.raise();
-            assert!(homes[150..].iter().all(|&other| other == home), "{homes:?}");
+fn a_task_that_could_move_stays_with_the_one_that_is_spawned_beside_it() {
+    watch(|| {
+        let runtime = Config::SeveralWorkers
+            .builder()
+            .backend(Backend::Green)
+            .build()
+            .unwrap();
+        runtime.run(|| {
+            let helper = Builder::new()
+                .beside(&thread::current())
+                .spawn(worker_index);
+            let (home, me) = (helper.unwrap().join().unwrap(), thread::current());
+            for worker in 0..8 {
+                let me = me.clone();
+                // Otherwise it would follow this waker.
+                Builder::new()
+                    .worker(worker)
+                    .spawn(move || (until_parked(&me), me.unpark()))
+                    .unwrap();
+                thread::park();
+                assert_eq!(worker_index(), home);
+            }
         });
     });
 }
@@ -205,7 +131,16 @@ fn a_parent_that_never_stops_spawning_strands_no_child() {
         (0..16).for_each(|_| drop(thread::spawn(wait)));
         while started.load(SeqCst) < 16 {
             thread::spawn(|| ());
+            std::thread::sleep(SHORT / 1000);
         }
+        until(|| Handle::current().stats().live_tasks == 17);
     };
-    watch(move || two_workers().build().unwrap().run(spawn_until_all_start));
+    watch(move || {
+        Config::Shared
+            .builder()
+            .workers(2)
+            .build()
+            .unwrap()
+            .run(spawn_until_all_start)
+    });
 }

@@ -19,9 +19,12 @@ fn main() {
     if let Some(workers) = params.workers {
         builder = builder.workers(workers);
     }
-    if params.migrate {
+    if let Some(limit) = params.max_processes {
+        bench_kit::limit_processes(limit);
+    }
+    if params.small {
         // SAFETY: no workload holds a thread-local, or anything tied to a thread, across a wait.
-        builder = unsafe { builder.migrate_started_tasks() };
+        builder = unsafe { builder.migrate_started_tasks() }.stack_size(256 << 10);
     }
     let run = move || match params.workload {
         Workload::ReadTimeout => read_timeout::compare(params),

@@ -46,6 +46,7 @@ async fn run(params: Params) -> Report {
         Workload::HttpServer => net::http_server(params).await,
         Workload::Sleep => timing::sleep(params).await,
         Workload::Latency => timing::latency(params).await,
+        Workload::Actors => stages::actors(params).await,
         Workload::Ring => stages::ring(params).await,
         Workload::Pipeline => stages::pipeline(params).await,
         Workload::Subtask => calls::subtask(params).await,

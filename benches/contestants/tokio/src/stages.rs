@@ -10,7 +10,7 @@ use crate::join_each;
 
 /// The token is the number of hops left. The task that receives zero reports its index.
 pub async fn ring(params: Params) -> Report {
-    let count = params.tasks();
+    let (count, from_cold) = (params.tasks(), Meter::start(&params));
     let (finish, mut finishers) = mpsc::unbounded_channel();
     let (first, mut tokens) = mpsc::unbounded_channel::<usize>();
     for index in 0..count {
@@ -30,15 +30,55 @@ pub async fn ring(params: Params) -> Report {
             }
         });
     }
-    // Every task has started before the clock does.
+    // Unless the run is cold, every task has started before the clock does.
     first.send(count).unwrap();
     assert_eq!(finishers.recv().await, Some(0));
 
     let hops = HOPS.max(count);
-    let mut meter = Meter::start(&params);
+    let mut meter = if params.cold {
+        from_cold
+    } else {
+        Meter::start(&params)
+    };
     while meter.batch(hops) {
         first.send(hops).unwrap();
         assert_eq!(finishers.recv().await, Some(hops % count));
+    }
+    meter.finish()
+}
+
+/// As in the ring, but each token hops to an actor that [`work::next_actor`] chooses.
+pub async fn actors(params: Params) -> Report {
+    let (count, steps) = (params.tasks(), params.steps());
+    let (finish, mut finishers) = mpsc::unbounded_channel();
+    let channels = (0..count).map(|_| mpsc::unbounded_channel::<usize>());
+    let (actors, inboxes): (Vec<_>, Vec<_>) = channels.unzip();
+    for (index, mut inbox) in inboxes.into_iter().enumerate() {
+        let (actors, finish) = (actors.clone(), finish.clone());
+        tokio::spawn(async move {
+            while let Some(left) = inbox.recv().await {
+                work::compute(steps);
+                match left {
+                    0 => finish.send(()).unwrap(),
+                    _ => actors[work::next_actor(index, left, count)]
+                        .send(left - 1)
+                        .unwrap(),
+                }
+            }
+        });
+    }
+    let mut travel = async |tokens: usize, hops: usize| {
+        actors[..tokens]
+            .iter()
+            .for_each(|actor| actor.send(hops).unwrap());
+        for _ in 0..tokens {
+            finishers.recv().await.unwrap();
+        }
+    };
+    travel(count, 0).await;
+    let mut meter = Meter::start(&params);
+    while meter.batch(2 * HOPS) {
+        travel(2, HOPS - 1).await;
     }
     meter.finish()
 }

@@ -4,21 +4,24 @@
 //! `blocking_scoped`. So before the first thread-local is destroyed, the thread ends the runtimes that
 //! it still has, and waits for the *loans*.
 
-use super::{LocalWorker, check_thread_is_free};
+use super::LocalWorker;
+use crate::Deadline;
 use crate::scheduler::{Context, Scheduler};
 use crate::support::defer::defer;
 use crate::support::per_thread::PerThread;
+use crate::support::process_local::ForkCount;
 use crate::sys;
 use crate::task::lock_wait::ShortId;
 use crate::task::{Carrier, TaskInfo};
+use crate::wait::Wait;
 use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::*};
 use std::time::Duration;
 
-/// A runtime, and the number of its loans, which may outlast it.
-type Hosted = (Weak<LocalWorker>, Arc<AtomicUsize>);
+/// A runtime, the number of its loans, which may outlast it, and the process that it belongs to.
+type Hosted = (Weak<LocalWorker>, Arc<AtomicUsize>, ForkCount);
 
 thread_local! {
     static HOSTED: RefCell<Vec<Hosted>> = const { RefCell::new(Vec::new()) };
@@ -27,8 +30,12 @@ thread_local! {
 pub(super) fn add(worker: &Rc<LocalWorker>) {
     let _ = HOSTED.try_with(|hosted| {
         let mut hosted = hosted.borrow_mut();
-        hosted.retain(|(worker, loans)| worker.strong_count() + loans.load(Acquire) > 0);
-        hosted.push((Rc::downgrade(worker), worker.scheduler().loans.clone()));
+        hosted.retain(|(worker, loans, _)| worker.strong_count() + loans.load(Acquire) > 0);
+        hosted.push((
+            Rc::downgrade(worker),
+            worker.scheduler().loans.clone(),
+            ForkCount::now(),
+        ));
     });
     sys::before_thread_locals_end(thread_is_ending);
 }
@@ -36,17 +43,19 @@ pub(super) fn add(worker: &Rc<LocalWorker>) {
 /// Never inlined, since the caller may be a task that shares its thread-locals and migrates.
 #[inline(never)]
 fn all() -> Vec<Hosted> {
-    HOSTED
+    let mut all = HOSTED
         .try_with(|hosted| hosted.borrow().clone())
-        .unwrap_or_default()
+        .unwrap_or_default();
+    all.retain(|(.., forks)| !forks.is_inherited());
+    all
 }
 
 fn thread_is_ending() {
     // A task has called `exit`, and no other can run.
-    if check_thread_is_free().is_err() {
+    if Carrier::current_worker().is_some() {
         return;
     }
-    for (worker, loans) in all() {
+    for (worker, loans, _) in all() {
         // The main thread is in `exit`, which gives back what the tasks hold, and should not wait.
         if let Some(worker) = worker.upgrade().filter(|_| !sys::is_main_thread()) {
             worker.shut_down_unasked();
@@ -57,7 +66,8 @@ fn thread_is_ending() {
 
 fn wait_for(loans: &AtomicUsize) {
     while loans.load(Acquire) != 0 {
-        std::thread::sleep(Duration::from_millis(1));
+        // This way an attached thread holds up no collector, which the borrower may be.
+        let _ = Wait::plain(&"a loan", Deadline::after(Duration::from_millis(1))).until(|| false);
     }
 }
 
@@ -92,7 +102,7 @@ pub(crate) fn lend() -> Option<impl Drop + Send> {
 
 /// Whether another thread may be using a thread-local of the calling one, which is a host.
 pub(crate) fn has_loans() -> bool {
-    all().iter().any(|(_, loans)| loans.load(Acquire) != 0)
+    all().iter().any(|(_, loans, _)| loans.load(Acquire) != 0)
 }
 
 /// If `id` is a task that only the calling thread can run, and that thread is not running tasks.
@@ -100,7 +110,9 @@ pub(crate) fn find_suspended_task(id: ShortId) -> Option<TaskInfo> {
     if Carrier::current_worker().is_some() {
         return None;
     }
-    let workers = all().into_iter().filter_map(|(worker, _)| worker.upgrade());
+    let workers = all()
+        .into_iter()
+        .filter_map(|(worker, ..)| worker.upgrade());
     let mut tasks = workers.flat_map(|worker| worker.tasks_left());
     Some(tasks.find(|task| id == task.id().into())?.describe())
 }

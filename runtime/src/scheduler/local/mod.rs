@@ -6,12 +6,14 @@
 
 pub(crate) mod hosted;
 
+use super::lifecycle::EXIT_LIMIT;
+use super::phase::Phase;
 use super::{Config, Context, Scheduler, Worker};
 use crate::Deadline;
 use crate::reactor::{Driver, OpenPoller};
 use crate::support::defer::defer;
 use crate::support::per_thread::{self, PerThread};
-use crate::task::current::{self, with_task};
+use crate::task::current::with_task;
 use crate::task::panic_count::SetAside;
 use crate::task::{Carrier, Common, Kind, Task, overflow};
 use crate::wait_queue::abandoned;
@@ -21,9 +23,6 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
-
-/// How long the end of a runtime waits for its monitor to exit.
-const MONITOR_EXIT_LIMIT: Duration = Duration::from_millis(100);
 
 /// A runtime that is dropped runs its tasks for at least the first of these, and while they can go on
 /// by themselves for the second. It also outlasts each sleep that ends within the third.
@@ -48,13 +47,11 @@ impl LocalWorker {
     pub(crate) fn start(config: Config, common: Common) -> io::Result<Rc<LocalWorker>> {
         check_thread_is_free()?;
         let (driver, poller) = Driver::for_local()?;
-        let timers = driver.timers().clone();
-        let (scheduler, mut queues) = Scheduler::new(config, common, vec![driver]);
+        let scheduler = Scheduler::new(config, common, vec![driver]);
         overflow::ensure_signal_stack(|| scheduler.stacks.take(overflow::SIGNAL_STACK))?;
-        current::guard_against_exit();
-        scheduler.awake.insert(0);
+        scheduler.remote(0).life.advance(Phase::Off, Phase::Active);
         let local = Rc::new(LocalWorker {
-            worker: Worker::new(&scheduler, 0, queues.remove(0), timers),
+            worker: Worker::new(&scheduler, 0),
             context: Context::new(&scheduler),
             poller,
         });
@@ -88,7 +85,7 @@ impl LocalWorker {
     fn resume(&self) -> io::Result<impl Sized> {
         self.check_can_run()?;
         let scheduler = self.scheduler();
-        self.worker.remote().read_mostly.asleep.woke();
+        self.worker.remote.asleep.woke();
         scheduler.sleep.woke(0);
         scheduler.sleep.search_succeeded();
         let context = per_thread::enter(Some(self.context.clone()));
@@ -103,25 +100,25 @@ impl LocalWorker {
     }
 
     fn pause(&self) {
-        let (scheduler, remote) = (self.scheduler(), self.worker.remote());
+        let (scheduler, remote) = (self.scheduler(), &self.worker.remote);
         self.worker.flush_stacks();
         scheduler.sleep.search_began();
         scheduler.sleep.search_failed(0);
-        remote.read_mostly.asleep.prepare_to_sleep();
+        remote.asleep.prepare_to_sleep();
         if self.has_work() {
-            remote.driver().notify();
+            remote.driver.notify();
         }
     }
 
     fn has_work(&self) -> bool {
-        !self.worker.queues.is_empty(self.worker.remote()) || !self.scheduler().injector.is_empty()
+        !self.worker.queues.is_empty(&self.worker.remote) || !self.scheduler().injector.is_empty()
     }
 
     /// Before running tasks, the worker enters the world and has the monitor watch it.
     fn prepare_to_run(&self) -> MembershipGuard {
         let scheduler = self.scheduler();
         scheduler.monitor.wake();
-        Membership::begin(&scheduler.gate, self.worker.remote().member.clone(), None)
+        Membership::begin(&scheduler.gate, self.worker.remote.member.clone(), None)
     }
 
     /// Runs tasks, and sleeps between them, until `is_done`. Only a task may make that true.
@@ -139,12 +136,12 @@ impl LocalWorker {
         let _running = self.resume()?;
         let worker = &self.worker;
         // Even if it watches no descriptor: this takes the notification that woke the host.
-        worker.driver().poll();
+        worker.remote.driver.poll();
         worker.fire_timers();
         if self.has_work() {
             let _member = self.prepare_to_run();
             worker.take_injected();
-            while let Some(task) = worker.queues.pop(worker.remote()) {
+            while let Some(task) = worker.queues.pop(&worker.remote) {
                 worker.run_one(task);
                 if limit.has_passed() {
                     break;
@@ -158,7 +155,7 @@ impl LocalWorker {
         if self.has_work() {
             Deadline::PAST
         } else {
-            self.worker.driver().timers().earliest()
+            self.worker.remote.driver.timers().earliest()
         }
     }
 
@@ -215,7 +212,7 @@ impl LocalWorker {
             } else if deadline.has_passed() {
                 break;
             } else if !self.scheduler().has_ended() {
-                self.worker.driver().lock().sleep(deadline);
+                self.worker.remote.driver.lock().sleep(deadline);
             }
         }
         true
@@ -234,8 +231,8 @@ impl LocalWorker {
         left.iter()
             .for_each(|task| abandoned::add(task.clone().into()));
         scheduler.end();
-        self.worker.driver().retire();
-        scheduler.wait_for_end(MONITOR_EXIT_LIMIT.into());
+        self.worker.remote.driver.retire();
+        scheduler.wait_for_end(EXIT_LIMIT.into());
         self.keep_loans_safe();
         left
     }

@@ -73,23 +73,20 @@ impl SimulatedWorker {
         }
         let (simulation, entered) = Simulation::enter(settings);
         let driver = Arc::new(Driver::without_poller());
-        let timers = driver.timers().clone();
-        let (scheduler, mut queues) = Scheduler::new(config, common, vec![driver]);
+        let scheduler = Scheduler::new(config, common, vec![driver]);
         let fits = |stack: &mut Stack| scheduler.stacks.fits(stack);
         let stacks: Vec<_> = STACKS.lock().extract_if(.., fits).collect();
         stacks
             .into_iter()
             .for_each(|stack| scheduler.stacks.give_cold(stack));
         overflow::ensure_signal_stack(|| scheduler.stacks.take(overflow::SIGNAL_STACK))?;
-        crate::task::current::guard_against_exit();
-        scheduler.awake.insert(0);
 
         sys::intercept(Some(&system::INTERCEPTOR));
         simulation.seed_thread_locals();
         let ready = RefCell::new(Ready::new(&mut simulation.random()));
         let context = Context::new(&scheduler);
         Ok(SimulatedWorker {
-            worker: Worker::new(&scheduler, 0, queues.remove(0), timers),
+            worker: Worker::new(&scheduler, 0),
             _entered: (per_thread::enter(Some(context.clone())), entered),
             context,
             simulation,
@@ -122,7 +119,7 @@ impl SimulatedWorker {
 
     /// Makes the calling thread the worker while `f` runs. What other threads did before is no fault.
     pub(crate) fn enter<R>(&self, f: impl FnOnce() -> R) -> R {
-        let (scheduler, member) = (self.worker.scheduler(), &self.worker.remote().member);
+        let (scheduler, member) = (self.worker.scheduler(), &self.worker.remote.member);
         scheduler.failure.lock().take();
         self.simulation.begin_epoch();
         let _entered = self.worker.enter();
@@ -160,7 +157,7 @@ impl SimulatedWorker {
             descriptors.poll();
             worker.take_injected();
             let (mut ready, mut random) = (self.ready.borrow_mut(), self.simulation.random());
-            while let Some(task) = worker.queues.pop(worker.remote()) {
+            while let Some(task) = worker.queues.pop(&worker.remote) {
                 ready.push(task, &mut random);
             }
             if self.trace().steps == last_step {
@@ -215,7 +212,7 @@ impl SimulatedWorker {
             }
             self.abandon();
             scheduler.end();
-            self.worker.driver().retire();
+            self.worker.remote.driver.retire();
             began
         })
     }
@@ -269,7 +266,7 @@ impl Scheduler {
 
     /// The task that the first worker is running, and that worker's count of switches.
     pub(crate) fn running_task(&self) -> Option<(TaskInfo, u64)> {
-        let switches = self.workers[0].switches.load(Relaxed);
+        let switches = self.remote(0).switches.load(Relaxed);
         Some((self.describe(&*self.task_on(0)?), switches))
     }
 

@@ -37,6 +37,17 @@ pub(crate) struct Glibc {
 
 type Verdict<T> = Result<T, &'static str>;
 
+/// The smallest stack that a thread may have. glibc keeps the program's thread-locals in it.
+pub(crate) fn least_stack() -> Option<usize> {
+    type LeastStack = unsafe extern "C" fn(*const libc::pthread_attr_t) -> usize;
+    static LEAST: std::sync::OnceLock<Option<usize>> = std::sync::OnceLock::new();
+    // SAFETY: that is the symbol's type in glibc. All zeroes is a valid set of attributes.
+    *LEAST.get_or_init(|| unsafe {
+        let least: Option<LeastStack> = mem::transmute(look_up(c"__pthread_get_minstack"));
+        Some(least?(&mem::zeroed()))
+    })
+}
+
 impl Glibc {
     /// Runs the check, unless it has a verdict already. The inner error is why the process fails it.
     ///
@@ -67,25 +78,26 @@ impl Glibc {
             );
         }
         let hidden = "glibc does not describe its thread descriptors";
-        type LeastStack = unsafe extern "C" fn(*const libc::pthread_attr_t) -> usize;
-        // SAFETY: these are the symbols' types in glibc. All zeroes is a valid set of attributes.
+        // SAFETY: these are the symbols' types in glibc.
         let glibc = unsafe {
             let offset = |name| match look_up(name).cast::<[u32; 3]>().as_ref() {
                 // Its size in bits, a count and the offset.
                 Some(&[32, 1, offset]) if offset % 4 == 0 => Ok(offset as usize),
                 _ => Err(hidden),
             };
-            let least: Option<LeastStack> = mem::transmute(look_up(c"__pthread_get_minstack"));
             let rseq_size = look_up(c"__rseq_size").cast::<u32>().as_ref();
             let rseq = look_up(c"__rseq_offset").cast::<isize>().as_ref();
             Glibc {
                 tid: offset(c"_thread_db_pthread_tid")?,
                 cancel_handling: offset(c"_thread_db_pthread_cancelhandling")?,
                 rseq: rseq.copied().filter(|_| rseq_size > Some(&0)),
-                least_memory: least.ok_or(hidden)?(&mem::zeroed()) + page_size(),
+                least_memory: least_stack().ok_or(hidden)? + page_size(),
                 overhead: 0,
             }
         };
+        if glibc.rseq.is_none() && !look_up(c"__rseq_abi").is_null() {
+            return Err("a library, such as tcmalloc, has the kernel write to its thread-locals");
+        }
         // SAFETY: it has no preconditions.
         let own_id = unsafe { libc::syscall(libc::SYS_gettid) };
         if super::on_kernel_thread(|| i64::from(glibc.tid().load(SeqCst))) != own_id {

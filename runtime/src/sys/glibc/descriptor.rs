@@ -181,6 +181,12 @@ impl Descriptor {
         self.header().id
     }
 
+    /// Whether any of its thread-locals has a destructor. Those of keys do not count.
+    pub(crate) fn has_destructors(&mut self) -> bool {
+        // SAFETY: the state is a thread-local of the descriptor, which nobody is running under.
+        unsafe { (*self.header().state.get()).has_destructors.get() }
+    }
+
     /// The memory below this address is free for a stack.
     #[inline]
     pub(crate) fn stack_base(&self) -> usize {

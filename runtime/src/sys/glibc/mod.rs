@@ -25,7 +25,7 @@
 //! | [`check`] | What we must know of glibc, and the test that comes before any of it is trusted |
 //! | [`calls`], [`mutex`] | The calls of libc that need the kernel's idea of the thread |
 //! | [`setxid`] | `setuid` and its kin, which signal every thread |
-//! | [`thread_end`] | A call that comes before a thread's destructors |
+//! | [`thread_end`] | The destructors of thread-locals |
 //! | [`next`] | How a function that we define reaches libc's |
 //!
 //! Two shorter ways do not work. A descriptor forged from private symbols is in none of glibc's
@@ -43,8 +43,8 @@ mod next;
 mod setxid;
 mod thread_end;
 
-pub(crate) use check::Glibc;
+pub(crate) use check::{Glibc, least_stack};
 pub(crate) use descriptor::{Descriptor, Retiring, on_kernel_thread};
 pub(crate) use mutex::abandon_kernel_mutexes;
 pub(crate) use next::are_calls_defined;
-pub(crate) use thread_end::before_thread_locals_end;
+pub(crate) use thread_end::{before_thread_locals_end, without_loader_lock};

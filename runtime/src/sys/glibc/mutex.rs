@@ -30,8 +30,9 @@ const PRIORITY_INHERIT: u32 = 32;
 const PRIORITY_PROTECT: u32 = 64;
 
 thread_local! {
-    /// Those that the calling task holds, once for each time that it has locked one.
-    static HELD: RefCell<Vec<*mut pthread_mutex_t>> = const { RefCell::new(Vec::new()) };
+    /// Those that the calling task holds, once for each time that it has locked one, and whether each
+    /// is robust.
+    static HELD: RefCell<Vec<(*mut pthread_mutex_t, bool)>> = const { RefCell::new(Vec::new()) };
 }
 
 /// What a call does to the caller's hold on the mutex, if it succeeds.
@@ -54,7 +55,12 @@ unsafe fn kind(mutex: *mut pthread_mutex_t) -> u32 {
 /// Makes `call` under the worker's descriptor, and keeps track of what the calling task holds.
 #[cold]
 #[inline(never)]
-fn as_worker(mutex: *mut pthread_mutex_t, effect: Effect, call: impl FnOnce() -> c_int) -> c_int {
+fn as_worker(
+    mutex: *mut pthread_mutex_t,
+    kind: u32,
+    effect: Effect,
+    call: impl FnOnce() -> c_int,
+) -> c_int {
     let result = on_kernel_thread(call);
     // This fails only once the task has called `exit`.
     let _ = HELD.try_with(|held| {
@@ -63,10 +69,10 @@ fn as_worker(mutex: *mut pthread_mutex_t, effect: Effect, call: impl FnOnce() ->
             return;
         };
         match (effect, result) {
-            (Effect::Locks, 0 | libc::EOWNERDEAD) => held.push(mutex),
+            (Effect::Locks, 0 | libc::EOWNERDEAD) => held.push((mutex, kind & ROBUST != 0)),
             // A wait on a condition variable comes back without a mutex that cannot be recovered.
             (Effect::Unlocks, 0) | (Effect::Keeps, libc::ENOTRECOVERABLE) => {
-                let place = held.iter().rposition(|&other| other == mutex);
+                let place = held.iter().rposition(|&(other, _)| other == mutex);
                 place.map(|place| held.remove(place));
             }
             _ => {}
@@ -86,7 +92,7 @@ macro_rules! mutex_calls {
             if kind & (ROBUST | PRIORITY_INHERIT | PRIORITY_PROTECT) == 0 || !is_hollow() {
                 return call();
             }
-            as_worker($mutex, Effect::$effect, call)
+            as_worker($mutex, kind, Effect::$effect, call)
         }
     )*};
 }
@@ -116,10 +122,12 @@ pub(crate) fn abandon_kernel_mutexes() {
     let mut held = HELD.try_with(RefCell::take).unwrap_or_default();
     held.sort_unstable();
     held.dedup();
-    for mutex in held {
-        // SAFETY: a mutex that is held must not be destroyed, and this thread holds it.
+    for (mutex, _) in held.into_iter().filter(|&(_, is_robust)| is_robust) {
+        // SAFETY: a robust mutex must not be freed while it is held, since it is in its thread's
+        // list. One on the task's stack is still mapped, and has another id if it has been reused.
         unsafe {
-            if kind(mutex) & ROBUST != 0 {
+            let owner = (*mutex.cast::<Fields>()).lock.load(Relaxed) & libc::FUTEX_TID_MASK;
+            if i64::from(owner) == libc::syscall(libc::SYS_gettid) {
                 mark_owner_dead(mutex.cast());
             }
         }

@@ -75,6 +75,7 @@ next_functions! {
     fn pthread_setschedprio(pthread_t, c_int);
     fn pthread_getcpuclockid(pthread_t, *mut clockid_t);
     fn pthread_sigqueue(pthread_t, c_int, sigval);
+    fn setuid(libc::uid_t);
     fn __cxa_thread_atexit_impl(unsafe extern "C" fn(*mut c_void), *mut c_void, *mut c_void);
 }
 
@@ -142,6 +143,7 @@ pub(crate) fn are_calls_defined() -> bool {
     std::hint::black_box([
         super::calls::pthread_getattr_np as *const (),
         super::mutex::pthread_mutex_lock as *const (),
+        super::setxid::setuid as *const (),
         super::thread_end::__cxa_thread_atexit_impl as *const (),
         (&raw const FIND_ALL).cast(),
     ]);

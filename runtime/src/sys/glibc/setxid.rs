@@ -3,7 +3,7 @@
 //! Its handler ticks off the descriptor that it finds itself under. On a worker that is running a
 //! task that would be the wrong one, and the worker would be signalled for ever.
 
-use super::on_kernel_thread;
+use super::{next, on_kernel_thread};
 use libc::{c_int, c_void, siginfo_t};
 use std::sync::atomic::{AtomicUsize, Ordering::*};
 use std::{mem, ptr};
@@ -29,6 +29,22 @@ extern "C" fn on_signal(signal: c_int, info: *mut siginfo_t, context: *mut c_voi
     // SAFETY: it was stored before this handler was installed, and has SA_SIGINFO.
     let handler = unsafe { mem::transmute::<usize, Handler>(GLIBCS_HANDLER.load(Acquire)) };
     on_kernel_thread(|| handler(signal, info, context));
+}
+
+/// glibc signals every descriptor but the caller's, and then makes the call itself, so a task's worker
+/// would make it twice. Of the whole family, only this one does more the second time: once it has
+/// made the caller root, it sets the real id too.
+#[unsafe(no_mangle)]
+pub(super) unsafe extern "C" fn setuid(user: libc::uid_t) -> c_int {
+    // SAFETY: it is the caller's own call, and each `errno` is that of the descriptor in use.
+    unsafe {
+        let call = || (next::setuid()(user), *libc::__errno_location());
+        let (result, errno) = on_kernel_thread(call);
+        if result != 0 {
+            *libc::__errno_location() = errno;
+        }
+        result
+    }
 }
 
 /// Has glibc's handler run under the kernel thread's own descriptor. glibc installs that handler as

@@ -108,7 +108,7 @@ pub(crate) fn waker() -> Waker {
     PARKER.with(Arc::clone).into()
 }
 
-pub(crate) use waker as waker_in_place;
+pub(crate) use waker as waker_in_turn;
 
 pub(crate) fn spend_budget() -> u32 {
     caller()

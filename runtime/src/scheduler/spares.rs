@@ -1,4 +1,7 @@
-//! How many spares there should be. The monitor decides at each tick.
+//! Spare workers, and how many there should be. The monitor decides at each tick.
+//!
+//! A stuck worker's queues cannot be handed to another thread, since its task may still wake and spawn
+//! through them. So the runtime adds a worker instead, which runs the same loop as any other.
 //!
 //! While tasks wait, there are two reasons for another:
 //!
@@ -6,15 +9,12 @@
 //! - Every worker is in a long turn. Those tasks may be spinning until one that waits has run, and on
 //!   threads of their own the kernel would preempt them.
 
-use super::Phase;
+use super::health::{Health, Record};
+use super::phase::Phase;
+use super::{Remote, Scheduler, monitor};
 use crate::Deadline;
-use crate::scheduler::Scheduler;
-use crate::scheduler::health::{Health, Record};
 use std::sync::Arc;
 use std::time::Duration;
-
-/// How long the monitor ticks fast after it has added a spare, whose task is likely to block too.
-const FAST_FOR: Duration = Duration::from_millis(2);
 
 /// A worker that has computed for this long in one turn is *held*. It is well over a time slice, so
 /// that tasks which reach safepoints call for no spare.
@@ -56,18 +56,18 @@ impl Census {
 }
 
 #[derive(Default)]
-pub(in crate::scheduler) struct Balancer {
+pub(super) struct Balancer {
     /// Whether a spare was wanted at the last tick.
     was_short: bool,
     fast_until: Option<Deadline>,
     /// A spare was wanted, and there was none to be had.
-    pub(in crate::scheduler) is_at_limit: bool,
+    pub(super) is_at_limit: bool,
 }
 
 impl Balancer {
     /// Starts spares or stands them down. Returns whether the next tick should come soon, because
     /// more may be needed.
-    pub(in crate::scheduler) fn step(
+    pub(super) fn step(
         &mut self,
         scheduler: &Arc<Scheduler>,
         records: &[Record],
@@ -77,27 +77,25 @@ impl Balancer {
         if scheduler.config.max_spares == 0 || scheduler.gate.is_stopping() {
             return false;
         }
-        let (workers, mut active) = (scheduler.workers.len(), Vec::new());
+        let (workers, mut active) = (scheduler.config.workers, Vec::new());
         let mut census = Census {
             shortest_turn: Duration::MAX,
             ..Census::default()
         };
-        for (index, record) in records.iter().enumerate() {
-            let spare = scheduler.spare(index);
-            let phase = spare.map_or(Phase::Active, |spare| spare.state.phase());
+        for (index, (remote, record)) in scheduler.remotes().zip(records).enumerate() {
             let is_held = record.health != Health::Blocked && record.turn_length >= LONG_TURN;
             if is_held {
                 census.shortest_turn = census.shortest_turn.min(record.turn_length);
             }
-            match phase {
+            match remote.life.phase() {
                 Phase::Active if record.health == Health::Blocked => census.blocked += 1,
-                Phase::Active | Phase::Starting => {
+                Phase::Active => {
                     *(if is_held {
                         &mut census.held
                     } else {
                         &mut census.free
                     }) += 1;
-                    active.extend(spare.map(|spare| (spare, is_held)));
+                    active.extend((index >= workers).then_some((remote, is_held)));
                 }
                 _ => census.finishing += usize::from(is_held),
             }
@@ -107,9 +105,9 @@ impl Balancer {
         let is_fast = self.fast_until.is_some_and(|until| now < until);
         for (spare, is_held) in active.into_iter().rev().filter(|_| !is_fast) {
             if census.is_surplus(workers, is_held)
-                && spare.state.advance(Phase::Active, Phase::Standby)
+                && spare.life.advance(Phase::Active, Phase::Standby)
             {
-                spare.remote.wake();
+                spare.wake();
                 *(if is_held {
                     &mut census.held
                 } else {
@@ -133,9 +131,33 @@ impl Balancer {
         let is_confirmed = std::mem::replace(&mut self.was_short, missing > 0) || is_fast;
         self.is_at_limit = is_confirmed && !(0..missing).all(|_| scheduler.add_spare());
         if missing > 0 && is_confirmed && !self.is_at_limit {
-            self.fast_until = Some(now.plus(FAST_FOR));
+            self.fast_until = Some(now.plus(monitor::TICK));
         }
         is_fast || (missing > 0 && !self.is_at_limit)
+    }
+}
+
+impl Scheduler {
+    /// The spare workers that have a thread.
+    pub(crate) fn spare_workers(&self) -> usize {
+        let spares = self.remotes().skip(self.config.workers);
+        spares
+            .filter(|spare| spare.life.phase() != Phase::Off)
+            .count()
+    }
+
+    /// Puts one more spare to work. False at the limit, or if no thread can be started.
+    fn add_spare(self: &Arc<Self>) -> bool {
+        let mut idle = self.remotes().filter(|it| it.member.running() == 0);
+        if let Some(spare) = idle.find(|it| it.life.advance(Phase::Standby, Phase::Active)) {
+            spare.wake();
+            return true;
+        }
+        let make = || Remote::new(Arc::new(self.remote(0).driver.borrower()));
+        let is_vacant =
+            |&index: &usize| self.workers[index].get_or_init(make).life.phase() == Phase::Off;
+        let vacant = (self.config.workers..self.workers.len()).find(is_vacant);
+        vacant.is_some_and(|index| self.start_worker(index, None).is_ok())
     }
 }
 

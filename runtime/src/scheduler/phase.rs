@@ -1,11 +1,11 @@
-//! The state of one spare worker's slot.
+//! The life of a worker's thread. Only a spare is ever stood down before the runtime ends.
 //!
 //! ```text
-//!   Off --monitor--> Starting --thread--> Active --monitor--> Standby --thread--> Exiting --> Off
-//!                                           ^-------monitor------'
+//!   Off --starter--> Active --monitor--> Standby --thread--> Exiting --> Off
+//!                      ^-------monitor------'
 //! ```
 //!
-//! The same word counts the *residents*: pinned tasks that only this thread can run. The thread
+//! The same word counts the *residents*: the pinned tasks whose home this is. The thread
 //! leaves `Standby` for `Exiting` only while there are none, and in the same step as it looks. So
 //! it cannot exit just as it is activated again, or just as a task is spawned beside one of its own.
 
@@ -15,27 +15,20 @@ use crate::support::prim::{AtomicUsize, Ordering::*};
 pub(crate) enum Phase {
     /// It has no thread.
     Off,
-    Starting,
-    /// It works as any other worker does.
+    /// It takes any task.
     Active,
     /// It runs only its residents.
     Standby,
     Exiting,
 }
 
-const PHASES: [Phase; 5] = [
-    Phase::Off,
-    Phase::Starting,
-    Phase::Active,
-    Phase::Standby,
-    Phase::Exiting,
-];
-const RESIDENT: usize = 8;
+const PHASES: [Phase; 4] = [Phase::Off, Phase::Active, Phase::Standby, Phase::Exiting];
+const RESIDENT: usize = 4;
 
 #[derive(Default)]
-pub(crate) struct SpareState(AtomicUsize);
+pub(crate) struct Life(AtomicUsize);
 
-impl SpareState {
+impl Life {
     #[inline]
     pub(crate) fn phase(&self) -> Phase {
         PHASES[self.0.load(Acquire) % RESIDENT]
@@ -50,10 +43,14 @@ impl SpareState {
         self.0.fetch_update(AcqRel, Acquire, step).is_ok()
     }
 
+    pub(crate) fn residents(&self) -> usize {
+        self.0.load(Relaxed) / RESIDENT
+    }
+
     /// Keeps the thread until [`remove_resident`](Self::remove_resident). False if there is none.
     pub(crate) fn add_resident(&self) -> bool {
         let add = |word: usize| {
-            matches!(PHASES[word % RESIDENT], Phase::Active | Phase::Standby)
+            (!matches!(PHASES[word % RESIDENT], Phase::Off | Phase::Exiting))
                 .then(|| word + RESIDENT)
         };
         self.0.fetch_update(AcqRel, Acquire, add).is_ok()
