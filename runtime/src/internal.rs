@@ -10,7 +10,8 @@ pub use crate::support::segmented::SegmentedTable;
 pub use crate::support::short_lock::ShortLock;
 pub use crate::sync::raw_rwlock::RawRwLock;
 
-use crate::scheduler::{Context, hosted};
+use crate::host;
+use crate::scheduler::Context;
 use crate::support::call_site::CallSite;
 use crate::support::per_thread::PerThread;
 use crate::sync::{Condvar, NotLocked, RawMutex};
@@ -94,7 +95,7 @@ pub fn exit(code: i32) -> ! {
     if is_shared {
         with_task(|task| std::mem::forget(task.vm.hold_thread()));
     }
-    if (is_shared && Carrier::has_lenders()) || hosted::has_loans() {
+    if (is_shared && Carrier::has_lenders()) || host::has_loans() {
         let leave = || std::thread::Builder::new().spawn(move || std::process::exit(code));
         match sys::unintercepted(leave) {
             Ok(thread) => drop(thread.join()),

@@ -28,6 +28,7 @@ mod clock;
 #[cfg(doctest)]
 mod compile_fail;
 mod debug;
+mod host;
 mod run;
 mod runtime;
 mod scheduler;

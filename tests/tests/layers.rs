@@ -15,7 +15,7 @@ const LAYERS: &[&[&str]] = &[
     &["wait"],
     &["cancel", "deadline", "reactor"],
     &["future", "scheduler"],
-    &["debug"],
+    &["debug", "host"],
     &["runtime"],
     &["channel", "thread"],
     &["blocking", "sync"],

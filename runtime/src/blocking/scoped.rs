@@ -1,7 +1,7 @@
 //! A blocking call that borrows from its caller.
 #![allow(unsafe_code)]
 
-use crate::scheduler::hosted;
+use crate::host;
 use crate::task::Carrier;
 
 /// Like [`blocking`](super::blocking), for a closure that borrows from the caller.
@@ -30,7 +30,7 @@ use crate::task::Carrier;
 pub fn blocking_scoped<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     let (mut work, mut result) = (Some(work), None);
     let mut call = || result = work.take().map(|work| work());
-    let (loan, _lender) = (hosted::lend(), Carrier::count_lender());
+    let (loan, _lender) = (host::lend(), Carrier::count_lender());
     let call = Borrowed::new(&mut call);
     // SAFETY: `blocking` returns or unwinds only once the job has run or has been dropped unstarted,
     // and `call` is not used meanwhile. The job holds a raw pointer, which may dangle afterwards.

@@ -5,7 +5,8 @@
 //! trace after its next safepoint, yield or wait.
 
 use crate::Deadline;
-use crate::scheduler::{PooledStack, Scheduler};
+use crate::scheduler::Scheduler;
+use crate::stack::Stack;
 use crate::support::backtrace;
 use crate::support::defer::defer;
 use crate::support::prim::{AtomicUsize, Ordering::*};
@@ -72,7 +73,18 @@ struct Request {
     asked: Vec<Asked>,
     /// How many have answered.
     progress: AtomicUsize,
-    recorder: Mutex<(PooledStack, Recorder)>,
+    /// The stack is here until the drop, which gives it back to `runtime`.
+    recorder: Mutex<(Option<Stack>, Recorder)>,
+    runtime: Arc<Scheduler>,
+}
+
+impl Drop for Request {
+    fn drop(&mut self) {
+        let scratch = self.recorder.get_mut().0.take();
+        scratch
+            .into_iter()
+            .for_each(|it| self.runtime.return_stack(it));
+    }
 }
 
 impl Request {
@@ -83,7 +95,8 @@ impl Request {
         let _out = defer(|| task.cross_for_stack_hook(world::leave));
         let _held = task.vm.hold_thread();
         let (scratch, recorder) = &mut *self.recorder.lock();
-        scratch.run(task, || f(recorder))
+        let scratch = scratch.as_mut().expect("the request has not been dropped");
+        task.run_on_stack(scratch, || f(recorder))
     }
 
     fn wait_for_answers(&self, deadline: Deadline) {
@@ -172,11 +185,12 @@ pub(super) fn gather(
     deadline: Deadline,
     look_up: impl FnOnce(),
 ) -> Option<Answers> {
-    let scratch = PooledStack::take(runtime, SCRATCH).ok()?;
+    let scratch = Some(runtime.stacks.take(SCRATCH).ok()?);
     let request = Arc::new(Request {
         asked,
         progress: AtomicUsize::new(0),
         recorder: Mutex::new((scratch, Recorder::default())),
+        runtime: runtime.clone(),
     });
     task::set_tracer(record_trace);
     requests().lock().push(request.clone());

@@ -11,6 +11,7 @@ use crate::support::os_thread::start_service;
 use crate::support::per_thread::{PerThread, Word};
 use crate::support::process_local::{ForkCount, ProcessLocal};
 use crate::sys::{self, Events, Poller};
+use crate::task::current;
 use crate::timer::Timers;
 use crossbeam_utils::sync::{Parker, Unparker};
 use parking_lot::{Mutex, MutexGuard};
@@ -69,6 +70,8 @@ pub(crate) struct Driver {
     /// For a driver without a poller: how to wake it, and which driver watches its descriptors.
     unparker: Option<Unparker>,
     lender: Option<Arc<Driver>>,
+    /// For a later worker's: that of the runtime's first worker.
+    first: Option<Arc<Driver>>,
     /// Also the right to poll. A worker holds it from before it says that it sleeps, so that the
     /// monitor cannot swallow its notification.
     sleeper: Mutex<Sleeper>,
@@ -94,6 +97,7 @@ impl Driver {
             poller,
             unparker: None,
             lender: None,
+            first: None,
             sleeper: Mutex::new(sleeper),
             timers: Arc::new(Timers::new(None)),
             watched: AtomicUsize::new(0),
@@ -135,10 +139,14 @@ impl Driver {
 
     /// The drivers of one runtime's workers. The first always has a poller.
     pub(crate) fn for_workers(count: usize) -> io::Result<Vec<(Arc<Driver>, Option<OpenPoller>)>> {
-        let mut drivers = Vec::with_capacity(count);
+        let mut drivers: Vec<(Arc<Driver>, _)> = Vec::with_capacity(count);
         while drivers.len() < count && (drivers.is_empty() || OpenPoller::fits_budget()) {
             let poller = OpenPoller::new()?;
-            drivers.push((Arc::new(Driver::on(&poller)), Some(poller)));
+            let driver = Driver {
+                first: drivers.first().map(|(first, _)| first.clone()),
+                ..Driver::on(&poller)
+            };
+            drivers.push((Arc::new(driver), Some(poller)));
         }
         let with_pollers = drivers.len();
         for index in with_pollers..count {
@@ -148,9 +156,17 @@ impl Driver {
         Ok(drivers)
     }
 
-    /// The driver that watches descriptors for this one's thread.
+    /// The driver that should watch a descriptor for the caller, which is on this one's thread.
+    ///
+    /// While that has few and the first worker sleeps, a task that can move chooses the first's. So
+    /// a light load gathers there, and tasks that talk through sockets wake no other core.
     pub(super) fn for_descriptors(self: &Arc<Self>) -> &Arc<Driver> {
-        self.lender.as_ref().unwrap_or(self)
+        const FEW: usize = 4;
+        let can_move = || current::peek_task(|task| !task.affinity.is_bound()) == Some(true);
+        let gathers =
+            |first: &&Arc<Driver>| self.watched() <= FEW && first.sleeper.is_locked() && can_move();
+        let first = self.first.as_ref().filter(gathers);
+        first.or(self.lender.as_ref()).unwrap_or(self)
     }
 
     /// Calls `f` with the driver of the caller's worker, or else the shared one. `f` must not park.

@@ -6,7 +6,7 @@ use super::env::{Env, invalid};
 use super::simulated::SimulationThread;
 use super::{Handle, LocalRuntime, Runtime};
 use crate::scheduler::{
-    Backend, Config, Context, LocalWorker, Scheduler, SimulatedWorker, StallReport,
+    Backend, Config, Context, LocalWorker, Observer, Scheduler, SimulatedWorker,
 };
 use crate::support::fault::{self, Site};
 use crate::support::os_thread::explain_failed_start;
@@ -15,6 +15,7 @@ use crate::task::registry::Registry;
 use crate::task::{Common, TaskInfo, current, overflow};
 use crate::world::Hooks;
 use crate::{debug, stack, sys};
+use parking_lot::Mutex;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 use std::{fmt, io};
@@ -51,7 +52,8 @@ pub struct RuntimeBuilder {
     reports_deadlock: Option<bool>,
     time_slice: Option<Duration>,
     hooks: Option<Box<dyn Hooks>>,
-    stall_report: Option<StallReport>,
+    on_stall: Option<Mutex<Observer>>,
+    no_stall_report: bool,
 }
 
 impl RuntimeBuilder {
@@ -219,7 +221,7 @@ impl RuntimeBuilder {
         report: impl Fn(&TaskInfo) + Send + Sync + 'static,
     ) -> Self {
         Self {
-            stall_report: Some(StallReport::Host(after, Box::new(report))),
+            on_stall: Some(Mutex::new(debug::tell_host_of_stalls(after, report))),
             ..self
         }
     }
@@ -227,13 +229,9 @@ impl RuntimeBuilder {
     /// Whether to name, on standard error, a task that has kept others waiting for some seconds
     /// because they are pinned behind it or no spare can be had. On by default.
     pub fn report_stalls(self, report: bool) -> Self {
-        let report = if report {
-            StallReport::Stderr
-        } else {
-            StallReport::Off
-        };
         Self {
-            stall_report: Some(report),
+            on_stall: None,
+            no_stall_report: !report,
             ..self
         }
     }
@@ -387,7 +385,10 @@ impl RuntimeBuilder {
                 && (glibc.is_some() || thread_locals == ThreadLocals::SharedAndMigrating),
             may_migrate,
             time_slice: self.time_slice.unwrap_or(Duration::from_millis(10)),
-            stall_report: self.stall_report.unwrap_or(StallReport::Stderr),
+            observer: Mutex::new(match self.on_stall {
+                Some(host) => Some(host.into_inner()),
+                None => (!self.no_stall_report).then(debug::print_stalls),
+            }),
             is_simulated: false,
             prints_stats: env.switch("GREEN_STATS")?.unwrap_or(false),
             reports_deadlock: match self.reports_deadlock {

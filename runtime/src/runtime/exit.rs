@@ -1,14 +1,24 @@
 //! What the runtimes owe a process that is exiting.
 
 use crate::scheduler::Scheduler;
-use crate::{debug, sys};
+use crate::stack::Trimmer;
+use crate::{Deadline, debug, sys};
+use std::time::Duration;
 
 /// On OS threads, the thread-locals of every task that has ended would have been destroyed by now,
 /// and one may hold a buffer to flush.
 pub(crate) fn destroy_thread_locals_of_ended_tasks() {
-    debug::running()
-        .iter()
-        .for_each(|runtime| runtime.run_pooled_destructors());
+    for runtime in debug::running() {
+        if runtime.config().glibc.is_none() || runtime.is_simulated() || runtime.is_inherited() {
+            continue;
+        }
+        // A worker keeps the stack of its last task for a tick of the monitor, or until it sleeps.
+        let limit = Deadline::after(Duration::from_millis(4));
+        while !runtime.is_asleep() && !limit.has_passed() {
+            std::thread::yield_now();
+        }
+        Trimmer::run_destructors(&runtime.stacks);
+    }
 }
 
 /// Has the main thread do that as it exits, if it is the caller. Its thread-locals are destroyed before

@@ -1,11 +1,11 @@
 //! A runtime that runs its tasks on the calling thread.
 
 use super::{Handle, Runtime, ShutdownReport, stats};
-use crate::Deadline;
 use crate::scheduler::LocalWorker;
 use crate::support::defer::defer;
 use crate::support::per_thread;
 use crate::task::Carrier;
+use crate::{Deadline, host};
 use std::cell::Cell;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
@@ -87,6 +87,7 @@ impl LocalRuntime {
     }
 
     pub(super) fn around(worker: Rc<LocalWorker>) -> LocalRuntime {
+        host::add(&worker);
         LocalRuntime {
             handle: Handle::of_new_runtime(worker.context().clone()),
             worker,
@@ -118,7 +119,7 @@ impl LocalRuntime {
         let _leave = defer(|| {
             self.is_entered.set(was_entered);
             if !was_entered {
-                self.worker.keep_loans_safe();
+                host::keep_loans_safe(&self.worker);
             }
         });
         let _context = per_thread::enter(Some(self.worker.context().clone()));
@@ -151,14 +152,14 @@ impl LocalRuntime {
     /// Cancels every task, runs them until `limit`, and reports those that are left. Those never run
     /// again, and what they own is leaked.
     pub fn shutdown(self, limit: impl Into<Deadline>) -> ShutdownReport {
-        self.worker.shut_down(limit.into());
+        host::shut_down(&self.worker, limit.into());
         ShutdownReport::of(self.handle.scheduler())
     }
 }
 
 impl Drop for LocalRuntime {
     fn drop(&mut self) {
-        self.worker.shut_down_unasked();
+        host::shut_down_unasked(&self.worker);
         stats::print_if_due(self.handle.scheduler());
     }
 }

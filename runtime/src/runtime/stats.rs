@@ -73,7 +73,7 @@ pub(super) fn read(scheduler: &Scheduler) -> Stats {
         polls: scheduler.total(Counter::Polls),
         preemptions: scheduler.total(Counter::Preemptions),
         live_tasks: scheduler.live_tasks() as u64,
-        pooled_stacks: scheduler.pooled_stacks() as u64,
+        pooled_stacks: scheduler.stacks.len() as u64,
         spare_workers: scheduler.spare_workers() as u64,
     }
 }

@@ -10,11 +10,8 @@ pub(super) struct Awake(Box<[AtomicU64]>);
 impl Awake {
     /// An empty set with room for `workers`.
     pub(super) fn new(workers: usize) -> Awake {
-        Awake(
-            (0..workers.div_ceil(64))
-                .map(|_| AtomicU64::new(0))
-                .collect(),
-        )
+        let words = (0..workers.div_ceil(64)).map(|_| AtomicU64::new(0));
+        Awake(words.collect())
     }
 
     pub(super) fn insert(&self, worker: usize) {

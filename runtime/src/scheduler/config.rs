@@ -1,8 +1,8 @@
 //! A scheduler's settings.
 
-use super::StallReport;
-use crate::support::defer::contain_panic;
+use super::Observer;
 use crate::sys::Glibc;
+use parking_lot::Mutex;
 use std::fmt;
 use std::time::Duration;
 
@@ -43,7 +43,8 @@ pub(crate) struct Config {
     pub(crate) is_simulated: bool,
     pub(crate) reports_deadlock: bool,
     pub(crate) time_slice: Duration,
-    pub(crate) stall_report: StallReport,
+    /// Until the monitor takes it.
+    pub(crate) observer: Mutex<Option<Observer>>,
 }
 
 impl Config {
@@ -53,13 +54,5 @@ impl Config {
             Backend::Green => self.workers,
             Backend::Threads => 0,
         }
-    }
-}
-
-/// The last reference to a scheduler can go on a worker between tasks, which must not unwind.
-impl Drop for Config {
-    fn drop(&mut self) {
-        let report = std::mem::replace(&mut self.stall_report, StallReport::Off);
-        contain_panic(|| drop(report));
     }
 }

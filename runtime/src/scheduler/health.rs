@@ -26,17 +26,10 @@ pub(super) enum Health {
     WaitingForProcessor,
 }
 
-impl Health {
-    /// For a report on a worker that is running a task. It does not need a monitor.
-    pub(super) fn at_this_moment(remote: &Remote) -> Option<Health> {
-        let thread = (*remote.thread.lock())?;
-        let is_blocked = thread.is_blocked()?;
-        Some(if is_blocked {
-            Health::Blocked
-        } else {
-            Health::Computing
-        })
-    }
+/// Whether a worker's thread waits in the kernel at this moment, if that can be found out.
+pub(super) fn is_blocked(remote: &Remote) -> Option<bool> {
+    let thread = (*remote.thread.lock())?;
+    thread.is_blocked()
 }
 
 /// One look at a worker that is running a task.
@@ -64,14 +57,10 @@ pub(super) struct Record {
 impl Record {
     /// Looks at the worker again.
     pub(super) fn update(&mut self, remote: &Remote, now: Deadline) {
-        let thread = (remote.member.running() != 0)
-            .then(|| *remote.thread.lock())
-            .flatten();
+        let thread = (*remote.thread.lock()).filter(|_| remote.member.running() != 0);
         let cpu = thread.and_then(|thread| thread.cpu_time());
         let sample = cpu.map(|cpu| Sample { time: now, cpu });
-        self.judge(remote.switches.load(Relaxed), sample, || {
-            thread?.is_blocked()
-        });
+        self.judge(remote.switches.load(Relaxed), sample, || is_blocked(remote));
     }
 
     /// Whether the worker has stayed in one turn, and so has served neither its timers nor its queues.
@@ -95,16 +84,12 @@ impl Record {
         self.turn_began.take_if(|_| self.turns != 0);
         self.turn_length = time.since(*self.turn_began.get_or_insert(time));
         // A spare's slot may have a new thread, whose clock has started again.
-        let last = self
-            .last
-            .replace(Sample { time, cpu })
-            .filter(|last| last.cpu <= cpu);
+        let last = self.last.replace(Sample { time, cpu });
+        let last = last.filter(|last| last.cpu <= cpu);
         let has_not_run = last.is_some_and(|last| last.cpu == cpu);
         let is_suspect = last.is_some_and(|last| cpu - last.cpu < time.since(last.time) / 2);
-        if self
-            .blocked_at
-            .is_none_or(|then| cpu.abs_diff(then) >= BRIEF_WAKE)
-        {
+        let has_woken = |then| cpu.abs_diff(then) >= BRIEF_WAKE;
+        if self.blocked_at.is_none_or(has_woken) {
             self.blocked_at = (is_suspect && ask_kernel().unwrap_or(has_not_run)).then_some(cpu);
         }
         self.health = match () {

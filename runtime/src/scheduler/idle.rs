@@ -9,37 +9,30 @@ use crate::task::Counter;
 use crate::task::green::Runnable;
 use crate::world;
 use std::cell::Cell;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-/// About what it costs to move a task to another core. A worker's only waiting task is left to it for
-/// this long, since a parent often waits for its child at once. And a stolen task that runs for less
-/// than this was not worth stealing.
+/// About what it costs to move a task to another core. A stolen task that runs for less than this
+/// was not worth stealing.
 const STEAL_COST: Duration = Duration::from_micros(3);
 
-/// After this many searches in a row that were not worth their cost, a worker naps before the next.
-/// It counts as searching meanwhile, so a stream of tiny tasks does not pay for a wake each.
-const FUTILE_SEARCHES: u32 = 3;
-const NAP: Duration = Duration::from_micros(128);
+/// The nap before a search, by how many in a row have not been worth their cost. The worker counts
+/// as searching meanwhile, so a stream of tiny tasks does not pay for a wake each.
+const NAP_MICROS: [u64; 7] = [0, 0, 0, 128, 256, 512, 1024];
 
 /// What a worker has learnt about whether stealing pays.
 #[derive(Default)]
 pub(super) struct Searches {
-    futile: Cell<u32>,
+    futile: Cell<usize>,
     /// When the worker stole the task that it has been running since.
     stole_at: Cell<Option<Deadline>>,
 }
 
 impl Searches {
-    /// Records a search whose yield has kept the worker `busy` for so long. Returns whether to nap.
-    fn should_nap_after(&self, busy: Duration) -> bool {
-        let futile = if busy < STEAL_COST {
-            self.futile.get().saturating_add(1)
-        } else {
-            0
-        };
-        self.futile.set(futile);
-        futile >= FUTILE_SEARCHES
+    /// Records a search whose yield has kept the worker `busy` for so long. Returns the next nap.
+    fn nap_after(&self, busy: Duration) -> Option<Duration> {
+        let more = (self.futile.get() + 1).min(NAP_MICROS.len() - 1);
+        self.futile.set(if busy < STEAL_COST { more } else { 0 });
+        Some(Duration::from_micros(NAP_MICROS[self.futile.get()])).filter(|nap| !nap.is_zero())
     }
 }
 
@@ -49,34 +42,29 @@ impl Worker {
     pub(super) fn wait_for_work(&self) -> Option<Runnable> {
         let (scheduler, searches) = (self.scheduler(), &self.searches);
         let now = self.fire_timers();
-        let mut naps = searches
-            .stole_at
-            .take()
-            .is_some_and(|at| searches.should_nap_after(now.since(at)));
-        self.fire_overdue_timers(now);
+        let stole_at = searches.stole_at.take();
+        let mut nap = stole_at.and_then(|at| searches.nap_after(now.since(at)));
         // Going to sleep polls anyway, but the worker's own events come before others' tasks.
         if scheduler.has_stealable_work() {
             self.poll(now);
         }
-        if let Some(task) = self.queues.pop(&self.remote) {
+        if let Some(task) = self.pop() {
             return Some(task);
         }
         scheduler.sleep.search_began();
         let mut was_called = false;
         let task = loop {
-            if naps {
-                self.outside_world(|poller| {
-                    self.sleep_until(poller, Deadline::after(NAP), || !self.is_active())
-                });
-                self.fire_timers();
+            if let Some(nap) = nap {
+                self.rest(Deadline::after(nap), || !self.is_active());
             }
             self.take_injected();
-            let found = self.queues.pop(&self.remote).or_else(|| self.steal());
+            let found = self.pop().or_else(|| self.steal());
             if found.is_some() || scheduler.has_ended() || !self.is_active() {
                 break found;
             }
-            naps = std::mem::take(&mut was_called) && searches.should_nap_after(Duration::ZERO);
-            if !naps {
+            let was_futile = std::mem::take(&mut was_called).then_some(Duration::ZERO);
+            nap = was_futile.and_then(|busy| searches.nap_after(busy));
+            if nap.is_none() {
                 was_called = self.sleep();
                 self.fire_timers();
             }
@@ -92,9 +80,8 @@ impl Worker {
         let (scheduler, own) = (self.scheduler(), self.index);
         let later = scheduler.awake.iter().filter(|&victim| victim > own);
         let earlier = scheduler.awake.iter().take_while(|&victim| victim < own);
-        let task = later
-            .chain(earlier)
-            .find_map(|victim| self.steal_from(scheduler.remote(victim)))?;
+        let mut victims = later.chain(earlier).map(|it| scheduler.remote(it));
+        let task = victims.find_map(|victim| self.steal_from(victim))?;
         self.count(Counter::Steals);
         self.searches.stole_at.set(Some(Deadline::now()));
         Some(task)
@@ -103,11 +90,6 @@ impl Worker {
     /// Takes half of a queue, or else the oldest new task, which is the root of the largest subtree.
     fn steal_from(&self, victim: &Remote) -> Option<Runnable> {
         let ([ready, spawned, yielded], ours) = (&victim.stealers, &self.queues);
-        match victim.stealable_tasks() {
-            0 => return None,
-            1 if dequeues_soon(victim) => return None,
-            _ => {}
-        }
         retry_steal(|| ready.steal_batch_and_pop(&ours.ready.stealable))
             .or_else(|| retry_steal(|| spawned.steal()))
             .or_else(|| retry_steal(|| yielded.steal_batch_and_pop(&ours.yielded.stealable)))
@@ -131,8 +113,14 @@ impl Worker {
         })
     }
 
+    /// Sleeps without being listed as a sleeper, so that no new work calls this worker.
+    pub(super) fn rest(&self, limit: Deadline, is_called: impl Fn() -> bool) {
+        self.outside_world(|poller| self.sleep_until(poller, limit, is_called));
+        self.fire_timers();
+    }
+
     /// Runs `f` counted as stopped, and with the right to poll.
-    pub(super) fn outside_world<R>(&self, f: impl FnOnce(PollGuard<'_>) -> R) -> R {
+    fn outside_world<R>(&self, f: impl FnOnce(PollGuard<'_>) -> R) -> R {
         world::leave();
         let result = f(self.remote.driver.lock());
         self.scheduler().monitor.wake();
@@ -142,12 +130,7 @@ impl Worker {
 
     /// Waits in the poller until `limit` at most, unless a task has been sent to this worker or
     /// `is_called` holds. Whoever makes that true must then wake the worker.
-    pub(super) fn sleep_until(
-        &self,
-        poller: PollGuard<'_>,
-        limit: Deadline,
-        is_called: impl Fn() -> bool,
-    ) {
+    fn sleep_until(&self, poller: PollGuard<'_>, limit: Deadline, is_called: impl Fn() -> bool) {
         self.remote.asleep.prepare_to_sleep();
         fault::edge();
         if self.remote.inbox.is_empty() && !self.scheduler().has_ended() && !is_called() {
@@ -158,23 +141,17 @@ impl Worker {
     }
 }
 
-fn dequeues_soon(victim: &Remote) -> bool {
-    let (before, limit) = (victim.dequeued.load(Relaxed), Deadline::after(STEAL_COST));
-    while !limit.has_passed() {
-        std::hint::spin_loop();
-    }
-    victim.dequeued.load(Relaxed) != before
-}
-
 #[cfg(test)]
 mod tests {
     use super::{Duration, STEAL_COST, Searches};
 
     #[test]
-    fn a_worker_naps_after_three_futile_searches_until_one_pays() {
-        let (searches, none) = (Searches::default(), Duration::ZERO);
-        let naps = [none, none, STEAL_COST / 2, none, STEAL_COST, none]
-            .map(|busy| searches.should_nap_after(busy));
-        assert_eq!(naps, [false, false, true, true, false, false]);
+    fn a_worker_naps_ever_longer_after_three_futile_searches_until_one_pays() {
+        let searches = Searches::default();
+        let micros = |busy| searches.nap_after(busy).map(|nap| nap.as_micros());
+        let naps = [STEAL_COST / 2; 7].map(micros);
+        assert_eq!(naps[..4], [None, None, Some(128), Some(256)]);
+        assert_eq!(naps[5..], [Some(1024); 2]);
+        assert_eq!([STEAL_COST, Duration::ZERO].map(micros), [None; 2]);
     }
 }

@@ -8,7 +8,7 @@ use super::phase::Phase;
 use super::{Config, Context, Remote, Scheduler, Worker, monitor};
 use crate::Deadline;
 use crate::reactor::{Driver, OpenPoller};
-use crate::stack::{EndedThread, Pool, Trimmer};
+use crate::stack::{EndedThread, Pool};
 use crate::support::os_thread::{STACK_SIZE, start_service, start_thread};
 use crate::support::per_thread;
 use crate::support::process_local::ForkCount;
@@ -20,6 +20,7 @@ use std::io;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
+use std::thread::Builder;
 use std::time::Duration;
 
 /// How long to wait for threads that have nothing left to do but exit.
@@ -61,11 +62,10 @@ impl Scheduler {
     pub(super) fn new(config: Config, common: Common, drivers: Vec<Arc<Driver>>) -> Arc<Scheduler> {
         let count = drivers.len();
         let workers = drivers.into_iter().map(|driver| Remote::new(driver).into());
+        let spares = (0..config.max_spares).map(|_| OnceLock::new());
         Arc::new(Scheduler {
             common,
-            workers: workers
-                .chain((0..config.max_spares).map(|_| OnceLock::new()))
-                .collect(),
+            workers: workers.chain(spares).collect(),
             injector: Default::default(),
             sleep: Default::default(),
             awake: Awake::new(count + config.max_spares),
@@ -112,6 +112,11 @@ impl Scheduler {
     ) -> io::Result<()> {
         let (thread, life) = (self.count_thread(), &self.remote(index).life);
         let mut signal_stack = self.stacks.take(overflow::SIGNAL_STACK)?;
+        // If a task forks, its descriptor is the child's only one, and glibc reuses the stacks that
+        // it made for the others. But the kernel goes on writing to the worker's descriptor there.
+        let room = self.config.glibc.map(|it| it.room_above(STACK_SIZE));
+        let stack = room.map(|room| self.stacks.take(STACK_SIZE + room));
+        let stack = stack.transpose()?;
         let main = move |scheduler: &Arc<Scheduler>| {
             Worker::main(scheduler, index, &mut signal_stack);
             scheduler.return_stack(signal_stack);
@@ -123,21 +128,12 @@ impl Scheduler {
         let name = format!("sapwood-{index}");
         life.advance(Phase::Off, Phase::Active);
         self.monitor.wake();
-        let started = match self.config.glibc {
-            None => start_thread(std::thread::Builder::new().name(name), move || {
-                thread.run(main)
+        let started = match stack {
+            None => start_thread(Builder::new().name(name), move || thread.run(main)),
+            Some(stack) => stack.start_thread(&name, move |ended| {
+                sys::without_loader_lock(|| thread.run(main));
+                thread.0.shutdown.to_join.lock().push(ended);
             }),
-            // If a task forks, its descriptor is the child's only one, and glibc reuses the stacks that
-            // it made for the others. But the kernel goes on writing to the worker's descriptor there.
-            Some(glibc) => self
-                .stacks
-                .take(STACK_SIZE + glibc.room_above(STACK_SIZE))
-                .and_then(|stack| {
-                    stack.start_thread(&name, move |ended| {
-                        sys::without_loader_lock(|| thread.run(main));
-                        thread.0.shutdown.to_join.lock().push(ended);
-                    })
-                }),
         };
         started.inspect_err(|_| _ = life.advance(Phase::Active, Phase::Off))
     }
@@ -150,26 +146,12 @@ impl Scheduler {
     /// For the monitor.
     pub(super) fn join_ended_threads(&self) {
         let ended = std::mem::take(&mut *self.shutdown.to_join.lock());
-        ended
-            .into_iter()
-            .filter_map(EndedThread::join)
-            .for_each(|stack| self.stacks.give(stack));
+        let stacks = ended.into_iter().filter_map(EndedThread::join);
+        stacks.for_each(|stack| self.stacks.give(stack));
     }
 
     pub(super) fn is_last_thread(&self) -> bool {
         self.shutdown.threads.load(Acquire) == 1
-    }
-
-    /// Runs the destructors of the thread-locals that ended tasks have left, as the process exits.
-    pub(crate) fn run_pooled_destructors(&self) {
-        if self.config.glibc.is_some() && !self.is_simulated() && !self.is_inherited() {
-            // A worker keeps the stack of its last task to itself for a tick, or until it sleeps.
-            let limit = Deadline::after(2 * monitor::TICK);
-            while !self.is_asleep() && !limit.has_passed() {
-                std::thread::yield_now();
-            }
-            Trimmer::run_destructors(&self.stacks);
-        }
     }
 
     /// Cancels every task but the caller, and waits until `deadline` for them and then the threads
@@ -182,7 +164,7 @@ impl Scheduler {
         began
     }
 
-    pub(super) fn begin_shutdown(&self) -> bool {
+    pub(crate) fn begin_shutdown(&self) -> bool {
         if self.is_inherited() || self.shutdown.begun.swap(true, Relaxed) {
             return false;
         }

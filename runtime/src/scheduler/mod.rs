@@ -8,7 +8,7 @@
 //! | [`remote`], [`phase`] | How other threads reach a worker, and whether it has a thread |
 //! | [`idle`], [`sleep`], [`awake`] | Stealing and sleeping |
 //! | [`monitor`], [`health`] | Workers that are stuck in one task |
-//! | [`spares`], [`stalls`] | Workers that stand in for those, and the report if none can |
+//! | [`spares`] | Workers that stand in for those |
 //! | [`local`] | A worker that the host's own thread runs |
 //! | [`simulated`] | A worker whose choices a seed makes |
 //! | [`lifecycle`], [`context`] | The scheduler's start and end, and which one a thread works for |
@@ -24,24 +24,21 @@ mod monitor;
 mod new_tasks;
 mod phase;
 mod placement;
-mod pooled_stack;
 mod queues;
 mod remote;
 pub(crate) mod simulated;
 mod sleep;
 mod spares;
 mod spawn;
-mod stalls;
 mod threads;
 mod worker;
 
 pub use config::Backend;
 pub(crate) use config::Config;
 pub(crate) use context::Context;
-pub(crate) use local::{LocalWorker, hosted};
-pub(crate) use pooled_stack::PooledStack;
+pub(crate) use local::LocalWorker;
+pub(crate) use monitor::{Observer, Sighting};
 pub(crate) use simulated::{SimulatedWorker, Stop};
-pub(crate) use stalls::StallReport;
 
 use crate::reactor::Driver;
 use crate::stack::{Pool, Stack};
@@ -53,7 +50,6 @@ use crate::task::{Common, Counter, Route, Schedule, Task, TaskInfo};
 use crate::world::Gate;
 use crossbeam_deque::Injector;
 use crossbeam_utils::CachePadded;
-use health::Health;
 use remote::Remote;
 use std::any::Any;
 use std::io;
@@ -74,7 +70,7 @@ pub(crate) struct Scheduler {
     /// Counts the pinned tasks that have been given a home.
     placed: AtomicUsize,
     monitor: monitor::MonitorWaker,
-    stacks: Pool,
+    pub(crate) stacks: Pool,
     /// A task could not be given a stack, so spawns check first.
     out_of_stacks: AtomicBool,
     /// New tasks for whose descriptors no thread could be started.
@@ -83,7 +79,7 @@ pub(crate) struct Scheduler {
     shutdown: lifecycle::Shutdown,
     forks: ForkCount,
     /// In a local runtime, the threads that may be using its host's thread-locals.
-    loans: Arc<AtomicUsize>,
+    pub(crate) loans: Arc<AtomicUsize>,
     /// In a simulation, the report of a failure that another thread has caused or seen.
     failure: parking_lot::Mutex<Option<String>>,
     extension: OnceLock<Box<dyn Any + Send + Sync>>,
@@ -110,17 +106,25 @@ impl Scheduler {
         self.common.registry.tasks()
     }
 
+    pub(crate) fn is_running(&self, task: &Task) -> bool {
+        let home = self.workers.get(task.affinity.home());
+        let home = home.and_then(OnceLock::get);
+        home.is_some_and(|home| home.member.running() == task.id().as_u64())
+    }
+
+    /// The task that worker number `index` is running.
+    pub(crate) fn task_on(&self, index: usize) -> Option<Arc<Task>> {
+        let id = self.remote(index).member.running();
+        self.tasks().into_iter().find(|it| it.id().as_u64() == id)
+    }
+
     /// What a report says about one of this scheduler's tasks.
     pub(crate) fn describe(&self, task: &Task) -> TaskInfo {
-        let home = task.affinity.home();
-        let remote = self.workers.get(home).and_then(OnceLock::get);
-        match remote.filter(|remote| remote.member.running() == task.id().as_u64()) {
-            Some(remote) => {
-                let blocked = Health::at_this_moment(remote).map(|it| it == Health::Blocked);
-                task.describe().holding(home, blocked)
-            }
-            None => task.describe(),
+        let (info, home) = (task.describe(), task.affinity.home());
+        if !self.is_running(task) {
+            return info;
         }
+        info.holding(home, health::is_blocked(self.remote(home)))
     }
 
     pub(crate) fn drivers(&self) -> impl Iterator<Item = &Driver> {
@@ -141,17 +145,9 @@ impl Scheduler {
         self.common.counters.get(counter) + on_workers.sum::<u64>()
     }
 
-    pub(crate) fn take_stack(&self, size: usize) -> io::Result<Stack> {
-        self.stacks.take(size)
-    }
-
     pub(crate) fn return_stack(&self, stack: Stack) {
         self.stacks.give(stack);
         self.monitor.wake();
-    }
-
-    pub(crate) fn pooled_stacks(&self) -> usize {
-        self.stacks.len()
     }
 
     /// Whether it was made by the parent of this process, and so has no threads here.
@@ -163,17 +159,12 @@ impl Scheduler {
     #[inline]
     pub(crate) fn check_not_inherited(&self) -> io::Result<()> {
         if self.is_inherited() {
-            return Err(inherited_error());
+            let why =
+                "this runtime's threads did not survive fork: build a new runtime in the child";
+            return Err(io::Error::other(why));
         }
         Ok(())
     }
-}
-
-#[cold]
-fn inherited_error() -> io::Error {
-    io::Error::other(
-        "this runtime's threads did not survive fork: build a new runtime in the child",
-    )
 }
 
 /// Handing tasks to the workers.
@@ -199,11 +190,8 @@ impl Scheduler {
     /// Calls `f` with the calling thread's worker, if that is one of ours. `f` must not park.
     #[inline]
     fn with_own_worker<R>(&self, f: impl FnOnce(Option<&Worker>) -> R) -> R {
-        Worker::with_current(|worker| {
-            f(worker
-                .map(Arc::as_ref)
-                .filter(|worker| std::ptr::eq(worker.scheduler(), self)))
-        })
+        let is_ours = |worker: &&Worker| std::ptr::eq(worker.scheduler(), self);
+        Worker::with_current(|worker| f(worker.map(Arc::as_ref).filter(is_ours)))
     }
 
     /// Queues a task for its home if it is bound, and otherwise for whichever worker comes first.
@@ -225,20 +213,14 @@ impl Scheduler {
         }
     }
 
-    fn stealable_tasks(&self) -> usize {
-        let queued = self
-            .awake
-            .iter()
-            .map(|worker| self.remote(worker).stealable_tasks());
-        self.injector.len() + queued.sum::<usize>()
+    /// The lengths of the queues that any worker may take from.
+    fn stealable_tasks(&self) -> impl Iterator<Item = usize> {
+        let of_worker = |worker| self.remote(worker).stealable_tasks();
+        std::iter::once(self.injector.len()).chain(self.awake.iter().map(of_worker))
     }
 
     fn has_stealable_work(&self) -> bool {
-        !self.injector.is_empty()
-            || self
-                .awake
-                .iter()
-                .any(|worker| self.remote(worker).stealable_tasks() > 0)
+        self.stealable_tasks().any(|count| count > 0)
     }
 }
 

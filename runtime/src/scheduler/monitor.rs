@@ -9,12 +9,13 @@ use super::phase::Phase;
 use super::queues::retry_steal;
 use super::sleep::SleepFlag;
 use super::spares::Balancer;
-use super::stalls::Stalls;
 use super::{Remote, Scheduler};
 use crate::Deadline;
 use crate::reactor::Driver;
-use crate::stack::Trimmer;
+use crate::stack::{THREADS_AT_ONCE, Trimmer};
+use crate::support::defer::contain_panic;
 use crate::support::dormant::{self, Dormant};
+use crate::task::Task;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, Thread};
@@ -29,8 +30,25 @@ const SLOW_TICK: Duration = Duration::from_millis(8);
 /// Turns are long if on average they take longer than waking another worker does.
 const LONG_TURN: Duration = Duration::from_micros(15);
 
-/// The tasks that ask for a thread again at each tick. Each attempt is a system call.
-const RETRIES: usize = 32;
+/// What the monitor has seen at one tick.
+pub(crate) struct Sighting<'a> {
+    pub(crate) now: Deadline,
+    /// A task that can move would find no worker, and no spare can be had.
+    pub(crate) is_full: bool,
+    /// A new task whose stack waits for a thread.
+    pub(crate) threadless: Option<Arc<Task>>,
+    records: &'a [Record],
+}
+
+impl Sighting<'_> {
+    /// The workers that have been in one turn for longer than `time`.
+    pub(crate) fn stuck_for(&self, time: Duration) -> impl Iterator<Item = usize> {
+        (0..self.records.len()).filter(move |&index| self.records[index].turn_length > time)
+    }
+}
+
+/// The monitor calls it at each tick.
+pub(crate) type Observer = Box<dyn FnMut(&Scheduler, &Sighting<'_>) + Send>;
 
 /// How others wake a sleeping monitor.
 #[derive(Default)]
@@ -54,35 +72,47 @@ pub(super) fn main(scheduler: &Arc<Scheduler>) {
     let waker = &scheduler.monitor;
     waker.thread.get_or_init(thread::current);
     let (mut records, mut last_tick) = (Vec::new(), Deadline::now());
-    let (mut trimmer, mut balancer, mut stalls) =
-        (Trimmer::new(), Balancer::default(), Stalls::default());
+    let (mut trimmer, mut balancer) = (Trimmer::new(), Balancer::default());
+    let (config, mut observer) = (&scheduler.config, scheduler.config.observer.lock().take());
     while !scheduler.has_ended() {
         let now = Deadline::now();
         let tick = now.since(std::mem::replace(&mut last_tick, now));
+        let few = (tick.as_nanos() / LONG_TURN.as_nanos()) as u64;
         records.resize_with(scheduler.remotes().count(), Record::default);
         for (remote, record) in scheduler.remotes().zip(&mut records) {
             record.update(remote, now);
-            look_after(scheduler, remote, record, now, tick);
+            publish(
+                &remote.long_turns,
+                remote.member.running() != 0 && record.turns < few,
+            );
+            look_after(scheduler, remote, record, now);
         }
-        let lacks_spares = balancer.is_at_limit || scheduler.config.max_spares == 0;
-        stalls.report(scheduler, &records, lacks_spares, now);
-        scheduler
-            .common
-            .slices
-            .expire(now, scheduler.config.time_slice);
+        let mut threadless = None;
+        let retry = |_| retry_steal(|| scheduler.waiting_for_thread.steal());
+        for task in (0..THREADS_AT_ONCE).map_while(retry) {
+            threadless = Some(task.task().clone());
+            scheduler.inject(task);
+        }
+        let lacks_spares = balancer.is_at_limit || config.max_spares == 0;
+        let seen = Sighting {
+            now,
+            is_full: lacks_spares && !scheduler.sleep.any_idle(),
+            threadless,
+            records: &records,
+        };
+        observer.iter_mut().for_each(|it| it(scheduler, &seen));
+        scheduler.common.slices.expire(now, config.time_slice);
         // Spares read the time from the shared reactor's timers, whose own thread may sleep for long.
-        if let Some(shared) = Driver::shared_if_started().filter(|_| scheduler.spare_workers() > 0)
+        if let Some(shared) = Driver::shared_if_started()
+            && scheduler.spare_workers() > 0
         {
             shared.timers().fire(now);
         }
         scheduler.join_ended_threads();
         trimmer.step(&scheduler.stacks, now);
-        let to_retry =
-            (0..RETRIES).map_while(|_| retry_steal(|| scheduler.waiting_for_thread.steal()));
-        let has_retried = to_retry.map(|task| scheduler.inject(task)).count() > 0;
         if balancer.step(scheduler, &records, now) {
             thread::park_timeout(FAST_TICK);
-        } else if has_retried || !scheduler.is_asleep() {
+        } else if seen.threadless.is_some() || !scheduler.is_asleep() {
             thread::park_timeout(TICK);
         } else if records.iter().any(|record| record.turns != 0) {
             thread::park_timeout(SLOW_TICK);
@@ -96,6 +126,7 @@ pub(super) fn main(scheduler: &Arc<Scheduler>) {
             last_tick = Deadline::now();
         }
     }
+    contain_panic(|| drop(observer));
     waker.asleep.prepare_to_sleep();
     while !scheduler.is_last_thread() {
         thread::park();
@@ -117,22 +148,17 @@ fn sleep(trimmer: &mut Trimmer, scheduler: &Scheduler) {
     }
 }
 
-fn look_after(
-    scheduler: &Scheduler,
-    remote: &Remote,
-    record: &Record,
-    now: Deadline,
-    tick: Duration,
-) {
-    // Stored only on a change, so as not to take the worker's cache lines.
-    let publish = |flag: &AtomicBool, value| {
-        _ = (flag.load(Relaxed) != value).then(|| flag.store(value, Relaxed))
-    };
-    let are_few = LONG_TURN.as_nanos() * u128::from(record.turns) < tick.as_nanos();
-    publish(&remote.long_turns, remote.member.running() != 0 && are_few);
+/// Stores only a change, so as not to take the worker's cache lines.
+fn publish(flag: &AtomicBool, value: bool) {
+    if flag.load(Relaxed) != value {
+        flag.store(value, Relaxed);
+    }
+}
+
+fn look_after(scheduler: &Scheduler, remote: &Remote, record: &Record, now: Deadline) {
     let is_overdue = record.is_stuck() && record.turn_length >= scheduler.config.time_slice;
-    let is_held =
-        record.health == Health::Blocked || (is_overdue && record.health == Health::Computing);
+    let is_computing = is_overdue && record.health == Health::Computing;
+    let is_held = is_computing || record.health == Health::Blocked;
     publish(&remote.is_held, is_held);
     // Threads outside a stopped world may be waiting on this worker's poller.
     if record.is_stuck() || scheduler.gate.is_stopping() {
@@ -148,10 +174,11 @@ fn look_after(
     // With no other worker, the tasks would only lose their places in the queue.
     if record.is_stuck() && scheduler.has_peers() {
         // A task that is bound goes back to the inbox.
-        let sent = (0..if is_held { remote.inbox.len() } else { 0 })
-            .map_while(|_| retry_steal(|| remote.inbox.steal()));
-        sent.chain(remote.next.swap(None))
-            .for_each(|task| scheduler.inject(task));
+        let sent = if is_held { remote.inbox.len() } else { 0 };
+        let sent = (0..sent).map_while(|_| retry_steal(|| remote.inbox.steal()));
+        for task in sent.chain(remote.next.swap(None)) {
+            scheduler.inject(task);
+        }
         if remote.stealable_tasks() > 0 {
             scheduler.announce_work();
         }
@@ -160,7 +187,7 @@ fn look_after(
 
 impl Scheduler {
     /// Whether no worker has anything to do, and no spare is about to be stood down.
-    pub(super) fn is_asleep(&self) -> bool {
+    pub(crate) fn is_asleep(&self) -> bool {
         let is_asleep = |(index, remote): (usize, &Arc<Remote>)| match remote.life.phase() {
             Phase::Active if index >= self.config.workers => false,
             Phase::Active | Phase::Standby => remote.asleep.is_set(),

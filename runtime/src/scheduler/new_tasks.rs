@@ -53,16 +53,13 @@ impl Worker {
     #[inline(always)]
     pub(super) fn prepare(&self, mut task: Runnable, is_new: bool) -> Option<Runnable> {
         let affinity = &task.task().affinity;
-        if affinity.home() != self.index
-            || (affinity.kind() == Kind::Pinned && !affinity.is_bound())
-        {
+        let must_pin = affinity.kind() == Kind::Pinned && !affinity.is_bound();
+        if must_pin || affinity.home() != self.index {
             task = self.adopt(task)?;
         }
         if is_new {
-            match self
-                .stacks
-                .take(task.task().stack_size(), &self.scheduler().stacks)
-            {
+            let size = task.task().stack_size();
+            match self.stacks.take(size, &self.scheduler().stacks) {
                 Ok(stack) => task.give_stack(stack),
                 Err(error) => return self.start_later_or_fail(task, error),
             }
@@ -72,11 +69,9 @@ impl Worker {
 
     #[inline(never)]
     fn adopt(&self, task: Runnable) -> Option<Runnable> {
-        let (scheduler, is_pinned) = (
-            self.scheduler(),
-            task.task().affinity.kind() == Kind::Pinned,
-        );
-        match task.task().affinity.move_to(self.index, is_pinned) {
+        let (scheduler, affinity) = (self.scheduler(), &task.task().affinity);
+        let is_pinned = affinity.kind() == Kind::Pinned;
+        match affinity.move_to(self.index, is_pinned) {
             Ok(old) if is_pinned && old != self.index => {
                 self.remote.life.add_resident();
                 scheduler.remote(old).life.remove_resident();

@@ -85,8 +85,7 @@ pub(super) struct Queues {
     spawned_streak: Streak,
     inbox_streak: Streak,
     unyielded_streak: Streak,
-    /// Turns that are owed to tasks that have yielded, and the time before which they are owed none.
-    yielded_credit: Cell<u32>,
+    /// The time before which tasks that have yielded run only if no others are ready.
     yielded_due: Cell<Option<Deadline>>,
     pub(super) spawned: Deque<Runnable>,
     pub(super) ready: Fifo,
@@ -101,7 +100,6 @@ impl Queues {
             spawned_streak: Streak::default(),
             inbox_streak: Streak::default(),
             unyielded_streak: Streak::default(),
-            yielded_credit: Cell::new(0),
             yielded_due: Cell::new(None),
             spawned: Deque::new_lifo(),
             ready: Fifo::new(),
@@ -110,12 +108,8 @@ impl Queues {
     }
 
     pub(super) fn stealers(&self) -> [Stealer<Runnable>; 3] {
-        [
-            &self.ready.stealable,
-            &self.spawned,
-            &self.yielded.stealable,
-        ]
-        .map(Deque::stealer)
+        let (ready, yielded) = (&self.ready.stealable, &self.yielded.stealable);
+        [ready, &self.spawned, yielded].map(Deque::stealer)
     }
 
     /// Queues a task first. Returns whether that pushed another to where it may be stolen.
@@ -134,37 +128,28 @@ impl Queues {
     /// its share, and goes last until `due`.
     pub(super) fn slice_used(&self, due: Deadline) {
         if self.unyielded_streak.0.get() == 0 {
-            self.yielded_credit.set(0);
             self.yielded_due.set(Some(due));
         }
     }
 
     #[inline(always)]
     pub(super) fn pop(&self, remote: &Remote) -> Option<Runnable> {
-        if self.yielded_credit.get() > 0 {
-            self.yielded_credit.update(|credit| credit - 1);
-            if let Some(task) = self.pop_yielded() {
-                return Some(task);
-            }
-        }
         // Long turns make every streak long, so there the queues take turns.
-        let limit = if remote.long_turns.load(Relaxed) {
-            1
-        } else {
-            STREAK
-        };
-        let Some(task) = self.pop_unyielded(remote, limit) else {
-            return self.pop_yielded();
-        };
+        let is_slow = remote.long_turns.load(Relaxed);
+        let limit = if is_slow { 1 } else { STREAK };
         if !self.unyielded_streak.goes_on(limit) {
-            self.unyielded_streak.0.set(1);
             if self.yielded_due.get().is_none_or(Deadline::has_passed) {
                 self.yielded_due.set(None);
-                self.yielded_credit
-                    .set(self.yielded.len().min(limit as usize) as u32);
+                if let Some(task) = self.yielded.pop() {
+                    return Some(task);
+                }
             }
+            self.unyielded_streak.0.set(1);
         }
-        Some(task)
+        self.pop_unyielded(remote, limit).or_else(|| {
+            self.unyielded_streak.0.set(0);
+            self.yielded.pop()
+        })
     }
 
     #[inline(always)]
@@ -178,9 +163,6 @@ impl Queues {
             self.ready.push(task);
         }
         self.next_streak.0.set(0);
-        remote
-            .dequeued
-            .store(remote.dequeued.load(Relaxed) + 1, Relaxed);
         if !self.spawned.is_empty() && self.spawned_streak.goes_on(limit) {
             return self.spawned.pop().or_else(|| self.pop_ready(remote));
         }
@@ -195,12 +177,6 @@ impl Queues {
             return retry_steal(|| remote.inbox.steal()).or_else(|| self.ready.pop());
         }
         self.ready.pop()
-    }
-
-    #[inline(always)]
-    fn pop_yielded(&self) -> Option<Runnable> {
-        self.unyielded_streak.0.set(0);
-        self.yielded.pop()
     }
 
     #[inline]
@@ -223,7 +199,7 @@ impl Queues {
     /// Gives back the memory of a past burst.
     pub(super) fn shrink(&self) {
         for queue in [&self.ready, &self.yielded] {
-            queue.bound.borrow_mut().shrink_to(1024);
+            queue.bound.borrow_mut().shrink_to(STREAK as usize);
         }
     }
 }

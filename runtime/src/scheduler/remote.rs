@@ -20,9 +20,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 pub(super) struct Remote {
     /// The task just woken. Others take it only when the worker is seen stuck.
     pub(super) next: Slot,
-    /// Tasks resumed so far, and those of them that came from a queue and not from `next`.
+    /// Tasks resumed so far.
     pub(super) switches: AtomicU64,
-    pub(super) dequeued: AtomicU64,
     /// Set by the monitor while tasks here run long between switches.
     pub(super) long_turns: AtomicBool,
     pub(super) member: Arc<Member>,
@@ -48,7 +47,6 @@ impl Remote {
         Arc::new(Remote {
             next: Slot::default(),
             switches: AtomicU64::new(0),
-            dequeued: AtomicU64::new(0),
             long_turns: AtomicBool::new(false),
             member: Arc::default(),
             counters: Counters::default(),

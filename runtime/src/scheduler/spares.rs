@@ -18,7 +18,7 @@ use std::time::Duration;
 
 /// A worker that has computed for this long in one turn is *held*. It is well over a time slice, so
 /// that tasks which reach safepoints call for no spare.
-const LONG_TURN: Duration = Duration::from_millis(30);
+const HELD_AFTER: Duration = Duration::from_millis(30);
 
 /// What the threads that run tasks are doing.
 #[derive(Clone, Copy, Default)]
@@ -30,10 +30,32 @@ struct Census {
     /// Spares that have been stood down, but are still held.
     finishing: usize,
     /// The shortest turn of any that is held.
-    shortest_turn: Duration,
+    shortest_turn: Option<Duration>,
+}
+
+fn is_held(record: &Record) -> bool {
+    record.health != Health::Blocked && record.turn_length >= HELD_AFTER
 }
 
 impl Census {
+    fn add(&mut self, phase: Phase, record: &Record) {
+        if is_held(record) && self.shortest_turn.is_none_or(|it| record.turn_length < it) {
+            self.shortest_turn = Some(record.turn_length);
+        }
+        match phase {
+            Phase::Active if record.health == Health::Blocked => self.blocked += 1,
+            Phase::Active => *self.unblocked(record) += 1,
+            _ => self.finishing += usize::from(is_held(record)),
+        }
+    }
+
+    fn unblocked(&mut self, record: &Record) -> &mut usize {
+        match is_held(record) {
+            true => &mut self.held,
+            false => &mut self.free,
+        }
+    }
+
     /// How many spares to add, if `waiting` tasks could run on them and `workers` were asked for.
     fn missing(self, workers: usize, waiting: usize) -> usize {
         match workers.saturating_sub(self.held + self.free) {
@@ -42,7 +64,8 @@ impl Census {
                 // Each thread too many makes the next wait longer, so that a batch of long
                 // computations does not become a crowd.
                 let extra = (self.held + self.finishing).saturating_sub(workers) as u32;
-                usize::from(self.free == 0 && self.shortest_turn >= LONG_TURN * (3 + extra) / 3)
+                let enough = HELD_AFTER * (3 + extra) / 3;
+                usize::from(self.free == 0 && self.shortest_turn >= Some(enough))
             }
             // While one spare after another blocks, their number grows by half at a time.
             missing => missing.max(waiting.min(self.blocked / 2)),
@@ -70,58 +93,31 @@ impl Balancer {
     pub(super) fn step(
         &mut self,
         scheduler: &Arc<Scheduler>,
-        records: &[Record],
+        seen: &[Record],
         now: Deadline,
     ) -> bool {
         // In a stopped world every worker waits, and a spare would too.
         if scheduler.config.max_spares == 0 || scheduler.gate.is_stopping() {
             return false;
         }
-        let (workers, mut active) = (scheduler.config.workers, Vec::new());
-        let mut census = Census {
-            shortest_turn: Duration::MAX,
-            ..Census::default()
-        };
-        for (index, (remote, record)) in scheduler.remotes().zip(records).enumerate() {
-            let is_held = record.health != Health::Blocked && record.turn_length >= LONG_TURN;
-            if is_held {
-                census.shortest_turn = census.shortest_turn.min(record.turn_length);
-            }
-            match remote.life.phase() {
-                Phase::Active if record.health == Health::Blocked => census.blocked += 1,
-                Phase::Active => {
-                    *(if is_held {
-                        &mut census.held
-                    } else {
-                        &mut census.free
-                    }) += 1;
-                    active.extend((index >= workers).then_some((remote, is_held)));
-                }
-                _ => census.finishing += usize::from(is_held),
-            }
+        let (workers, mut census) = (scheduler.config.workers, Census::default());
+        for (remote, record) in scheduler.remotes().zip(seen) {
+            census.add(remote.life.phase(), record);
         }
-
         // A new spare counts as free until it has been looked at twice.
         let is_fast = self.fast_until.is_some_and(|until| now < until);
-        for (spare, is_held) in active.into_iter().rev().filter(|_| !is_fast) {
-            if census.is_surplus(workers, is_held)
-                && spare.life.advance(Phase::Active, Phase::Standby)
-            {
+        for index in (workers..seen.len()).rev().filter(|_| !is_fast) {
+            let (spare, record) = (scheduler.remote(index), &seen[index]);
+            let is_surplus =
+                record.health != Health::Blocked && census.is_surplus(workers, is_held(record));
+            if is_surplus && spare.life.advance(Phase::Active, Phase::Standby) {
                 spare.wake();
-                *(if is_held {
-                    &mut census.held
-                } else {
-                    &mut census.free
-                }) -= 1;
-                census.finishing += usize::from(is_held);
+                *census.unblocked(record) -= 1;
+                census.add(Phase::Standby, record);
             }
         }
-
-        let waiting = if scheduler.sleep.any_idle() {
-            0
-        } else {
-            scheduler.stealable_tasks()
-        };
+        let is_busy = !scheduler.sleep.any_idle();
+        let waiting = scheduler.stealable_tasks().take_while(|_| is_busy).sum();
         let mut missing = census.missing(workers, waiting);
         if !scheduler.config.migrates {
             // A spare that starts a pinned task stays until that ends, so it is the last resort.
@@ -141,9 +137,7 @@ impl Scheduler {
     /// The spare workers that have a thread.
     pub(crate) fn spare_workers(&self) -> usize {
         let spares = self.remotes().skip(self.config.workers);
-        spares
-            .filter(|spare| spare.life.phase() != Phase::Off)
-            .count()
+        spares.filter(|it| it.life.phase() != Phase::Off).count()
     }
 
     /// Puts one more spare to work. False at the limit, or if no thread can be started.
@@ -163,7 +157,7 @@ impl Scheduler {
 
 #[cfg(test)]
 mod tests {
-    use super::{Census, LONG_TURN};
+    use super::{Census, HELD_AFTER};
 
     fn census(blocked: usize, held: usize, free: usize) -> Census {
         Census {
@@ -171,7 +165,7 @@ mod tests {
             held,
             free,
             finishing: 0,
-            shortest_turn: LONG_TURN,
+            shortest_turn: Some(HELD_AFTER),
         }
     }
 
@@ -199,7 +193,7 @@ mod tests {
         assert_eq!(crowded.missing(2, 9), 0);
         assert_eq!(
             Census {
-                shortest_turn: 3 * LONG_TURN,
+                shortest_turn: Some(3 * HELD_AFTER),
                 ..crowded
             }
             .missing(2, 9),

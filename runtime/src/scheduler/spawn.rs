@@ -24,13 +24,10 @@ impl Context {
         scheduler.check_not_inherited()?;
         scheduler.check_same_simulation()?;
         let config = &scheduler.config;
-        let stack_size = options
-            .stack_size
-            .map_or(Ok(config.stack_size), stack::size_for)?;
-        let migrates = config.may_migrate
-            && options
-                .migrates
-                .unwrap_or(config.migrates && options.home.is_none());
+        let asked_size = options.stack_size.map(stack::size_for).transpose()?;
+        let stack_size = asked_size.unwrap_or(config.stack_size);
+        let by_default = config.migrates && options.home.is_none();
+        let migrates = config.may_migrate && options.migrates.unwrap_or(by_default);
         let kind = match config.backend {
             Backend::Threads => Kind::Thread,
             Backend::Green if options.has_own_thread => Kind::Thread,
@@ -40,9 +37,8 @@ impl Context {
         if kind != Kind::Thread && scheduler.out_of_stacks.load(Relaxed) {
             // A green task gets its stack at its first run, too late to tell its spawner. So after
             // one has failed, spawns check that there is a stack to be had.
-            scheduler
-                .stacks
-                .give(scheduler.stacks.take_for_task(stack_size)?);
+            let stack = scheduler.stacks.take_for_task(stack_size)?;
+            scheduler.stacks.give(stack);
             scheduler.out_of_stacks.store(false, Relaxed);
         }
         let settings = Settings {
@@ -67,9 +63,8 @@ impl Scheduler {
         home: Option<&Home>,
     ) -> io::Result<()> {
         self.with_own_worker(|worker| {
-            let shard = worker
-                .map_or(usize::MAX, |own| own.index)
-                .min(self.config.threads());
+            let outside = self.config.threads();
+            let shard = worker.map_or(outside, |own| own.index.min(outside));
             let is_own_work = || !self.has_ended() && (task.is_scoped() || self.employs_caller());
             match self.common.registry.admit(task, shard, is_own_work) {
                 Admission::Open => {}
@@ -85,14 +80,11 @@ impl Scheduler {
                 None => self.count(Counter::Spawns),
             }
             if task.affinity.kind() == Kind::Thread {
-                return self
-                    .start_on_thread(task)
-                    .inspect_err(|_| self.task_ended(task, false));
+                let started = self.start_on_thread(task);
+                return started.inspect_err(|_| self.task_ended(task, false));
             }
-            let (is_sent, runnable) = (
-                self.place(task, home, worker),
-                Runnable::spawned(task.clone()),
-            );
+            let is_sent = self.place(task, home, worker);
+            let runnable = Runnable::spawned(task.clone());
             match worker {
                 _ if is_sent => self.remote(task.affinity.home()).send(runnable),
                 Some(worker) => worker.spawn(runnable),

@@ -21,10 +21,9 @@ impl Scheduler {
     #[cold]
     pub(super) fn start_on_thread(self: &Arc<Self>, task: &Arc<Task>) -> io::Result<()> {
         let size = task.stack_size();
-        let stack = sys::are_calls_defined()
-            .then(|| self.stacks.take(size))
-            .transpose()?;
-        let (has_stack, name) = (stack.is_some(), task.name().unwrap_or("sapwood-task"));
+        let has_stack = sys::are_calls_defined();
+        let stack = has_stack.then(|| self.stacks.take(size)).transpose()?;
+        let name = task.name().unwrap_or("sapwood-task");
         let signal_stack = self.stacks.take(overflow::SIGNAL_STACK)?;
         let loan = task.is_scoped().then(|| self.lend());
         let (scheduler, task) = (self.clone(), task.clone());
@@ -33,12 +32,8 @@ impl Scheduler {
             scheduler.run_on_this_thread(&task, stack, signal_stack);
         };
         if has_stack {
-            start_thread(
-                std::thread::Builder::new()
-                    .name(name.into())
-                    .stack_size(OWN_STACK),
-                main,
-            )
+            let builder = std::thread::Builder::new().name(name.into());
+            start_thread(builder.stack_size(OWN_STACK), main)
         } else {
             start_sized_thread(name, size, self.config.guard_size, main)
         }
@@ -59,10 +54,8 @@ impl Scheduler {
             task.run_on_thread(stack.as_mut(), self.config.guard_size);
         });
         drop(announced);
-        stack
-            .into_iter()
-            .chain([signal_stack])
-            .for_each(|stack| self.return_stack(stack));
+        stack.into_iter().for_each(|it| self.return_stack(it));
+        self.return_stack(signal_stack);
         task.finish();
     }
 }

@@ -49,11 +49,7 @@ impl Worker {
         // A spare has no poller, so its tasks use the shared driver. If that cannot be started, they
         // use its own timers and the first worker's poller.
         let shared = (index >= workers).then(Driver::shared).and_then(Result::ok);
-        let queues = remote
-            .queues
-            .lock()
-            .take()
-            .expect("a worker has one thread");
+        let queues = remote.queues.lock().take();
         *remote.thread.lock() = Some(ThreadProbe::current());
         current::guard_against_exit();
         scheduler.awake.insert(index);
@@ -62,7 +58,7 @@ impl Worker {
             index,
             carrier: Carrier::new(index, shared.unwrap_or(&remote.driver).timers().clone()),
             remote,
-            queues,
+            queues: queues.expect("a worker has one thread"),
             searches: Default::default(),
             stacks: Cache::new(index.min(workers), scheduler.config.stack_size),
             children: Cell::new(0),
@@ -104,13 +100,15 @@ impl Worker {
     #[inline(always)]
     pub(super) fn serve(&self, goes_on: impl Fn() -> bool) {
         while goes_on()
-            && let Some(task) = self
-                .queues
-                .pop(&self.remote)
-                .or_else(|| self.wait_for_work())
+            && let Some(task) = self.pop().or_else(|| self.wait_for_work())
         {
             self.run(task);
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn pop(&self) -> Option<Runnable> {
+        self.queues.pop(&self.remote)
     }
 
     /// False for a spare that the monitor has stood down.
@@ -122,33 +120,26 @@ impl Worker {
     /// Runs the residents and gives all other tasks away. Returns true when the worker is needed
     /// again, and false when its thread must exit.
     fn stand_by(&self) -> bool {
-        let (scheduler, life, exit_at) = (
-            self.scheduler(),
-            &self.remote.life,
-            Deadline::after(STANDBY),
-        );
+        let (scheduler, life) = (self.scheduler(), &self.remote.life);
+        let exit_at = Deadline::after(STANDBY);
         if scheduler.has_ended() {
             life.advance(Phase::Active, Phase::Standby);
         }
         while life.phase() == Phase::Standby {
-            match self.queues.pop(&self.remote) {
+            match self.pop() {
                 Some(task) if task.is_bound() => self.run_one(task),
                 Some(task) => scheduler.inject(task),
                 None => {
                     self.flush_stacks();
                     let is_late = exit_at.has_passed();
                     let has_timers = self.remote.driver.timers().earliest() != Deadline::NEVER;
-                    if (scheduler.has_ended() || (is_late && !has_timers))
-                        && life.advance(Phase::Standby, Phase::Exiting)
-                    {
+                    let may_exit = scheduler.has_ended() || (is_late && !has_timers);
+                    if may_exit && life.advance(Phase::Standby, Phase::Exiting) {
                         return false;
                     }
                     // Its residents and its timers end only while it is awake.
                     let limit = if is_late { Deadline::NEVER } else { exit_at };
-                    self.outside_world(|poller| {
-                        self.sleep_until(poller, limit, || life.phase() == Phase::Active)
-                    });
-                    self.fire_timers();
+                    self.rest(limit, || life.phase() == Phase::Active);
                 }
             }
         }
@@ -213,8 +204,8 @@ impl Worker {
         match outcome {
             Outcome::Yielded(task) => {
                 if self.carrier.preempted.take() && remote.member.is_preempted() {
-                    self.queues
-                        .slice_used(self.fire_timers().plus(self.scheduler.config.time_slice));
+                    let slice = self.scheduler.config.time_slice;
+                    self.queues.slice_used(self.fire_timers().plus(slice));
                 }
                 self.queues.yielded.push(task);
             }
@@ -243,17 +234,8 @@ impl Worker {
     /// Queues some of the tasks that other threads have submitted. Returns whether there were any.
     #[inline(always)]
     pub(super) fn take_injected(&self) -> bool {
-        #[inline(never)]
-        fn steal(worker: &Worker) -> bool {
-            retry_steal(|| {
-                worker
-                    .scheduler
-                    .injector
-                    .steal_batch(&worker.queues.ready.stealable)
-            })
-            .is_some()
-        }
-        !self.scheduler.injector.is_empty() && steal(self)
+        let (injector, ready) = (&self.scheduler.injector, &self.queues.ready.stealable);
+        !injector.is_empty() && retry_steal(|| injector.steal_batch(ready)).is_some()
     }
 
     pub(super) fn flush_stacks(&self) {
@@ -266,7 +248,6 @@ impl Worker {
         let now = self.fire_timers();
         if now >= self.poll_due.get() {
             self.poll(now);
-            self.fire_overdue_timers(now);
         }
         if now >= self.oldest_due.get() {
             self.oldest_due.set(now.plus(monitor::TICK));
@@ -276,16 +257,6 @@ impl Worker {
         // A yield announces nothing, so tasks that only yield are shared out from here.
         if self.remote.stealable_tasks() > 1 {
             self.scheduler.announce_work();
-        }
-    }
-
-    /// A worker that is in a long turn cannot fire its timers, so its neighbour does.
-    pub(super) fn fire_overdue_timers(&self, now: Deadline) {
-        let neighbour = self
-            .scheduler
-            .remote((self.index + 1) % self.scheduler.config.workers);
-        if neighbour.driver.timers().earliest().plus(POLL_EVERY) < now {
-            neighbour.driver.timers().fire(now);
         }
     }
 

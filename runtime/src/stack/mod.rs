@@ -18,7 +18,7 @@ pub(crate) mod sanitizer;
 mod thread;
 mod trimmer;
 
-pub(crate) use pool::{Cache, Pool};
+pub(crate) use pool::{Cache, Pool, THREADS_AT_ONCE};
 pub(crate) use thread::EndedThread;
 pub(crate) use trimmer::Trimmer;
 

@@ -20,7 +20,7 @@ const CHUNK_BYTES: usize = 80 << 20;
 
 /// The most descriptors that are made, or retired, at once. Each has a thread for that moment, and
 /// the waits for those overlap.
-pub(super) const THREADS_AT_ONCE: usize = 16;
+pub(crate) const THREADS_AT_ONCE: usize = 16;
 
 /// The unused stacks of one shape.
 #[derive(Default)]

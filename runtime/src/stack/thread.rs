@@ -24,12 +24,10 @@ impl Stack {
         main: impl FnOnce(EndedThread) + Send + 'static,
     ) -> io::Result<()> {
         let memory = ThreadStack::Given(self.usable());
-        // SAFETY: a thread on memory that is given is joinable, and this is the one handle to it.
         let main = move || {
-            main(EndedThread(
-                unsafe { Joinable::current() },
-                ManuallyDrop::new(self),
-            ))
+            // SAFETY: a thread on memory that is given is joinable, and this is the one handle to it.
+            let thread = unsafe { Joinable::current() };
+            main(EndedThread(thread, ManuallyDrop::new(self)))
         };
         // SAFETY: once the thread runs, only joining it gives the stack back.
         start_with(|| unsafe { sys::start_thread(name, memory, main) })

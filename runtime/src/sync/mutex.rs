@@ -10,7 +10,7 @@ use std::{fmt, mem};
 
 use super::RawMutex;
 use super::poison::{Entered, NotSend, Poison};
-use crate::scheduler::hosted;
+use crate::host;
 use crate::wait::Holder;
 use crate::{Deadline, WaitError};
 
@@ -39,7 +39,7 @@ impl<T: ?Sized> RefUnwindSafe for Mutex<T> {}
 /// A guard is released only by its own task, and that cannot run while its local runtime's host waits.
 #[cold]
 fn refuse_hopeless_wait(holder: &Holder) {
-    if let Some(task) = hosted::find_suspended_task(holder.get()) {
+    if let Some(task) = host::find_suspended_task(holder.get()) {
         panic!("this lock would never return: its holder needs this thread to run it: {task}");
     }
 }

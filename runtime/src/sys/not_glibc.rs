@@ -1,10 +1,11 @@
 //! What stands in for `glibc` on a target where tasks cannot have thread-locals of their own.
 
+use std::convert::Infallible;
 use std::io;
 use std::ops::Range;
 use std::time::Duration;
 
-pub(crate) enum Glibc {}
+pub(crate) struct Glibc(Infallible);
 
 impl Glibc {
     pub(crate) fn check() -> io::Result<Result<&'static Glibc, &'static str>> {
@@ -16,7 +17,7 @@ impl Glibc {
     }
 
     pub(crate) fn room_above(&self, _stack_size: usize) -> usize {
-        match *self {}
+        match self.0 {}
     }
 
     /// # Safety
@@ -26,44 +27,44 @@ impl Glibc {
         &self,
         _: impl Iterator<Item = (Range<usize>, u32)>,
     ) -> io::Result<Vec<Descriptor>> {
-        match *self {}
+        match self.0 {}
     }
 }
 
-pub(crate) enum Descriptor {}
+pub(crate) struct Descriptor(Infallible);
 
 impl Descriptor {
     pub(crate) const IDS: Range<u32> = 0..1;
 
     pub(crate) fn id(&self) -> u32 {
-        match *self {}
+        match self.0 {}
     }
 
     pub(crate) fn has_destructors(&mut self) -> bool {
-        match *self {}
+        match self.0 {}
     }
 
     pub(crate) fn stack_base(&self) -> usize {
-        match *self {}
+        match self.0 {}
     }
 
     /// # Safety
     ///
     /// None here; the signature is glibc's.
     pub(crate) unsafe fn run<R>(&self, _: impl FnOnce() -> R) -> R {
-        match *self {}
+        match self.0 {}
     }
 
     pub(crate) fn retire(self) -> Result<Retiring, Descriptor> {
-        match self {}
+        match self.0 {}
     }
 }
 
-pub(crate) enum Retiring {}
+pub(crate) struct Retiring(Infallible);
 
 impl Retiring {
     pub(crate) fn wait(&self, _: Duration) -> bool {
-        match *self {}
+        match self.0 {}
     }
 }
 

@@ -5,6 +5,7 @@
 use super::state::Mark;
 use super::vm::Hook;
 use super::{Common, Kind, Schedule, Task};
+use crate::stack::Stack;
 use crate::stack::sanitizer;
 use crate::support::defer::defer;
 use crate::sys::{self, Exceptions};
@@ -127,6 +128,23 @@ impl Task {
         if let Some((_, hooks)) = self.hooks() {
             self.in_hook(true, || hooks.switch_stack(stack));
         }
+    }
+
+    /// Runs `f` on a further stack, and tells the hooks. `self` is the caller.
+    pub(crate) fn run_on_stack<R>(&self, stack: &mut Stack, f: impl FnOnce() -> R) -> R {
+        let (inner, outer) = (stack.usable(), self.frames.bounds());
+        self.cross_for_stack_hook(world::enter);
+        let _out = defer(|| self.cross_for_stack_hook(world::leave));
+        // Both hooks run on the new stack, since the old one may be nearly full.
+        self.frames.on_stack(stack, || {
+            self.announce_stack(Some(inner));
+            self.cross_for_stack_hook(world::leave);
+            let _back = defer(|| {
+                self.cross_for_stack_hook(world::enter);
+                self.announce_stack(Some(outer));
+            });
+            f()
+        })
     }
 
     /// In a native call of a runtime with hooks, calls `cross`, which enters or leaves the world.

@@ -3,8 +3,9 @@
 
 use super::{JoinHandle, LocalJoinHandle, Scope, ScopedJoinHandle, Thread};
 use crate::Handle;
+use crate::host;
 use crate::runtime::{self, LocalRuntime};
-use crate::scheduler::{Context, hosted};
+use crate::scheduler::Context;
 use crate::support::per_thread::PerThread;
 use crate::task::{Carrier, Home, Options, RawJoinHandle};
 use std::marker::PhantomData;
@@ -316,7 +317,7 @@ pub(crate) fn spawn_in_place_of_thread<T: Send + 'static>(
 /// Runs `f` as a task of `handle`'s runtime, and passes on its result or its panic.
 #[track_caller]
 pub(crate) fn run_on<F: FnOnce() -> T + Send, T: Send>(handle: &Handle, f: F) -> T {
-    let (loan, _lender) = (hosted::lend(), Carrier::count_lender());
+    let (loan, _lender) = (host::lend(), Carrier::count_lender());
     let f = move || {
         let _loan = loan;
         f()

@@ -67,9 +67,9 @@ where
     let runtime = Context::current();
     let scope = Scope {
         group: Arc::default(),
-        blocks_runtime: runtime
-            .as_ref()
-            .is_some_and(|own| own.scheduler().is_caller_host()),
+        blocks_runtime: runtime.as_ref().is_some_and(|own| {
+            own.scheduler().is_hosted_here() && Carrier::current_worker().is_none()
+        }),
         plain_owner: runtime.is_none().then(|| std::thread::current().id()),
         runtime,
         lifetimes: PhantomData,

@@ -2,13 +2,13 @@
 #![allow(unsafe_code)]
 
 use crate::runtime::with_current;
-use crate::scheduler::PooledStack;
 use crate::stack;
 use crate::support::defer::defer;
 use crate::task::current::with_task;
 use crate::world;
 use std::io;
 use std::ops::Range;
+use std::panic::{self, AssertUnwindSafe};
 
 /// The addresses of the stack that the caller is on, without its guard. It grows down from `end`.
 ///
@@ -42,8 +42,12 @@ pub fn stack_remaining() -> usize {
 /// If `size` is over 1 GiB or the stack cannot be mapped. `f` has not run.
 pub fn with_stack<R>(size: usize, f: impl FnOnce() -> R) -> io::Result<R> {
     let size = stack::size_for(size)?;
-    let mut stack = with_current(|context| PooledStack::take(context.scheduler(), size))?;
-    Ok(with_task(|task| stack.run(task, f)))
+    let runtime = with_current(|context| Ok(context.scheduler().clone()))?;
+    let mut stack = runtime.stacks.take(size)?;
+    let run = AssertUnwindSafe(|| with_task(|task| task.run_on_stack(&mut stack, f)));
+    let result = panic::catch_unwind(run);
+    runtime.return_stack(stack);
+    Ok(result.unwrap_or_else(|payload| panic::resume_unwind(payload)))
 }
 
 /// Calls `switch`, in which the VM moves to a stack of its own and later comes back, as it does to

@@ -85,7 +85,7 @@ scenario! {
     fn a_task_on_its_own_thread_has_one_kernel_thread_and_all_else_that_a_task_has() {
         use sapwood::{WaitError, deadline};
         // SAFETY: it has no preconditions.
-        let kernel_thread = || unsafe { libc::gettid() };
+        let kernel_thread = || unsafe { libc::syscall(libc::SYS_gettid) as libc::pid_t };
         let task = thread::Builder::new().own_thread().spawn(move || {
             let own = kernel_thread();
             wander();

@@ -34,10 +34,8 @@ fn leave_values(runtime: &Runtime, count: usize) -> &'static AtomicUsize {
     }
     let (destroyed, all_started, mut key) = (leak(AtomicUsize::new(0)), Barrier::new(count), 0);
     // SAFETY: it writes one key.
-    assert_eq!(
-        unsafe { libc::pthread_key_create(&mut key, Some(destroy)) },
-        0
-    );
+    let error = unsafe { libc::pthread_key_create(&mut key, Some(destroy)) };
+    assert_eq!(error, 0);
     runtime.run(|| {
         in_tasks(count, |_| {
             // A destructor may wait, as on any thread.

@@ -24,7 +24,8 @@ fn leave_in(runtime: &LocalRuntime, wait: impl FnOnce() + 'static) {
 #[test]
 fn a_run_returns_while_a_job_borrows_and_the_thread_outlasts_that() {
     thread_local!(static LENT: Box<Flag> = Box::default());
-    thread_local!(static LATER: std::cell::Cell<Option<OnDrop<Box<dyn FnMut()>>>> = None.into());
+    type Action = OnDrop<Box<dyn FnMut()>>;
+    thread_local!(static LATER: std::cell::Cell<Option<Action>> = None.into());
     sapwood_tests::assert_passed(isolated(|| {
         let (run_returned, job_ended) = (Flag::default(), Flag::default());
         let host = std::thread::spawn(move || {
@@ -46,7 +47,7 @@ fn a_run_returns_while_a_job_borrows_and_the_thread_outlasts_that() {
             }))));
             // Neither a child process nor being attached may change that.
             crate::fork::in_a_fork(|| {
-                LATER.take().map(std::mem::forget);
+                std::mem::forget(LATER.take());
                 std::process::exit(0)
             });
             run_returned.raise();

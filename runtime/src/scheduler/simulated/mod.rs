@@ -66,19 +66,16 @@ impl SimulatedWorker {
     /// The calling thread must be new, so that none of its thread-locals has a value yet.
     pub(crate) fn start(config: Config, common: Common, settings: Settings) -> io::Result<Self> {
         if !cfg!(target_os = "linux") {
-            return Err(io::Error::new(
-                io::ErrorKind::Unsupported,
-                "a simulation needs Linux",
-            ));
+            let why = "a simulation needs Linux";
+            return Err(io::Error::new(io::ErrorKind::Unsupported, why));
         }
         let (simulation, entered) = Simulation::enter(settings);
         let driver = Arc::new(Driver::without_poller());
         let scheduler = Scheduler::new(config, common, vec![driver]);
         let fits = |stack: &mut Stack| scheduler.stacks.fits(stack);
-        let stacks: Vec<_> = STACKS.lock().extract_if(.., fits).collect();
-        stacks
-            .into_iter()
-            .for_each(|stack| scheduler.stacks.give_cold(stack));
+        for stack in STACKS.lock().extract_if(.., fits) {
+            scheduler.stacks.give_cold(stack);
+        }
         overflow::ensure_signal_stack(|| scheduler.stacks.take(overflow::SIGNAL_STACK))?;
 
         sys::intercept(Some(&system::INTERCEPTOR));
@@ -142,13 +139,14 @@ impl SimulatedWorker {
             "a simulation that has failed stays stopped"
         );
         let (worker, clock) = (&self.worker, &self.simulation.clock);
-        let (timers, descriptors) = (
-            worker.carrier.timers(),
-            self.simulation.local::<Descriptors>(),
-        );
+        let timers = worker.carrier.timers();
+        let descriptors = self.simulation.local::<Descriptors>();
         let last_step = self.trace().steps.saturating_add(steps);
         loop {
-            self.check_unspoiled()?;
+            let failure = worker.scheduler().failure.lock().take();
+            if let Some(why) = failure.or_else(|| self.simulation.take_failure()) {
+                return Err(Stop::Spoiled(why));
+            }
             if is_done() {
                 return Ok(());
             }
@@ -157,7 +155,7 @@ impl SimulatedWorker {
             descriptors.poll();
             worker.take_injected();
             let (mut ready, mut random) = (self.ready.borrow_mut(), self.simulation.random());
-            while let Some(task) = worker.queues.pop(&worker.remote) {
+            while let Some(task) = worker.pop() {
                 ready.push(task, &mut random);
             }
             if self.trace().steps == last_step {
@@ -184,15 +182,6 @@ impl SimulatedWorker {
             hash: mix(mix(hash, task), now.as_nanos()),
         });
         self.simulation.clock.step();
-    }
-
-    fn check_unspoiled(&self) -> Result<(), Stop> {
-        if let Some(why) = self.worker.scheduler().failure.lock().take() {
-            return Err(Stop::Spoiled(why));
-        }
-        self.simulation
-            .take_failure()
-            .map_or(Ok(()), |why| Err(Stop::Spoiled(why)))
     }
 
     /// Cancels every task and runs them for up to `limit`. Those that are left never run again.
@@ -223,14 +212,10 @@ impl Drop for SimulatedWorker {
         sys::intercept(None);
         self.worker.flush_stacks();
         // Without their descriptors, so that no thread-local carries over to another run.
-        let mut stacks = Trimmer::new()
-            .empty(&self.worker.scheduler().stacks)
-            .into_iter();
+        let stacks = Trimmer::new().empty(&self.worker.scheduler().stacks);
         let mut kept = STACKS.lock();
-        let room = STACKS_KEPT.saturating_sub(kept.len());
-        kept.extend(stacks.by_ref().take(room));
-        drop(kept);
-        stacks.for_each(drop);
+        kept.extend(stacks);
+        kept.truncate(STACKS_KEPT);
     }
 }
 

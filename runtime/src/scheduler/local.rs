@@ -4,8 +4,6 @@
 //! [`sleep`](super::sleep), so whoever gives it a task notifies its poller. That makes the poller's
 //! descriptor readable, and the host sleeps on that in the worker's place.
 
-pub(crate) mod hosted;
-
 use super::lifecycle::EXIT_LIMIT;
 use super::phase::Phase;
 use super::{Config, Context, Scheduler, Worker};
@@ -22,15 +20,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
-
-/// A runtime that is dropped runs its tasks for at least the first of these, and while they can go on
-/// by themselves for the second. It also outlasts each sleep that ends within the third.
-const DROP_LIMITS: [Duration; 3] = [
-    Duration::from_millis(100),
-    Duration::from_secs(1),
-    Duration::from_secs(10),
-];
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 thread_local! {
     /// Destroyed before the thread-locals that were in use when the thread first ran a task.
@@ -57,7 +47,6 @@ impl LocalWorker {
         });
         local.pause();
         scheduler.start_monitor()?;
-        hosted::add(&local);
         Ok(local)
     }
 
@@ -65,20 +54,19 @@ impl LocalWorker {
         &self.context
     }
 
-    fn scheduler(&self) -> &Scheduler {
+    pub(crate) fn scheduler(&self) -> &Scheduler {
         self.worker.scheduler()
     }
 
     pub(crate) fn check_can_run(&self) -> io::Result<()> {
         self.scheduler().check_not_inherited()?;
-        if self.scheduler().has_ended() && !self.tasks_left().is_empty() {
-            return Err(refusal("the thread is ending"));
-        }
         check_thread_is_free()?;
         // A parked task may have borrowed a thread-local that is gone.
-        ALIVE
-            .try_with(|_| ())
-            .map_err(|_| refusal("the thread is ending"))
+        let is_abandoned = self.scheduler().has_ended() && !self.tasks_left().is_empty();
+        if is_abandoned || ALIVE.try_with(|_| ()).is_err() {
+            return Err(refusal("the thread is ending"));
+        }
+        Ok(())
     }
 
     /// Makes the calling thread the worker, until the result is dropped.
@@ -90,13 +78,8 @@ impl LocalWorker {
         scheduler.sleep.search_succeeded();
         let context = per_thread::enter(Some(self.context.clone()));
         let exceptions = scheduler.common.set_exceptions_aside();
-        Ok((
-            SetAside::take(),
-            self.worker.enter(),
-            context,
-            exceptions,
-            defer(|| self.pause()),
-        ))
+        let (panics, worker) = (SetAside::take(), self.worker.enter());
+        Ok((panics, worker, context, exceptions, defer(|| self.pause())))
     }
 
     fn pause(&self) {
@@ -141,7 +124,7 @@ impl LocalWorker {
         if self.has_work() {
             let _member = self.prepare_to_run();
             worker.take_injected();
-            while let Some(task) = worker.queues.pop(&worker.remote) {
+            while let Some(task) = worker.pop() {
                 worker.run_one(task);
                 if limit.has_passed() {
                     break;
@@ -159,53 +142,8 @@ impl LocalWorker {
         }
     }
 
-    /// Cancels every task and runs them until `deadline`. Those that are left never run again.
-    /// Returns false if it was called before, or in a forked child.
-    pub(crate) fn shut_down(&self, deadline: Deadline) -> bool {
-        let began = self.scheduler().begin_shutdown();
-        if began {
-            self.run_to_end(deadline);
-            self.abandon();
-        }
-        began
-    }
-
-    /// [`shut_down`](LocalWorker::shut_down) for a host that has named no limit and reads no report.
-    pub(crate) fn shut_down_unasked(&self) -> bool {
-        let (scheduler, [least, usual, most]) = (self.scheduler(), DROP_LIMITS);
-        if !scheduler.begin_shutdown() {
-            return false;
-        }
-        let (usual, most) = (Deadline::after(usual), Deadline::after(most));
-        let mut is_running = self.run_to_end(Deadline::after(least));
-        let sleeps = self
-            .tasks_left()
-            .into_iter()
-            .filter_map(|task| task.parked_until());
-        let limit = sleeps
-            .filter(|&end| end < most)
-            .fold(usual, |limit, end| limit.max(end.plus(least)));
-        let can_go_on = |task: &Arc<Task>| {
-            task.parked_until().is_none_or(|end| end < limit) || task.waits_for_job()
-        };
-        while is_running && !limit.has_passed() && self.tasks_left().iter().any(can_go_on) {
-            is_running = self.run_to_end(limit.min(Deadline::after(least)));
-        }
-        let left = self.abandon();
-        if let Some(first) = left.first().map(|task| task.describe()) {
-            let (count, what) = (
-                left.len(),
-                "a local runtime has ended, and these never run again",
-            );
-            crate::sys::write_stderr(
-                format!("sapwood: {what}: {count} tasks, such as {first}\n").as_bytes(),
-            );
-        }
-        true
-    }
-
     /// Runs tasks until none is left or `deadline` passes. False if they cannot run here.
-    fn run_to_end(&self, deadline: Deadline) -> bool {
+    pub(crate) fn run_to_end(&self, deadline: Deadline) -> bool {
         while !self.scheduler().has_ended() {
             if self.turn(deadline).is_err() {
                 return false;
@@ -219,21 +157,19 @@ impl LocalWorker {
     }
 
     /// Those that need this worker.
-    fn tasks_left(&self) -> Vec<Arc<Task>> {
+    pub(crate) fn tasks_left(&self) -> Vec<Arc<Task>> {
         let mut tasks = self.scheduler().tasks();
         tasks.retain(|task| !task.is_done() && task.affinity.kind() != Kind::Thread);
         tasks
     }
 
     /// Ends the runtime, and returns the tasks that never run again.
-    fn abandon(&self) -> Vec<Arc<Task>> {
+    pub(crate) fn abandon(&self) -> Vec<Arc<Task>> {
         let (scheduler, left) = (self.scheduler(), self.tasks_left());
-        left.iter()
-            .for_each(|task| abandoned::add(task.clone().into()));
+        left.iter().for_each(|it| abandoned::add(it.clone().into()));
         scheduler.end();
         self.worker.remote.driver.retire();
         scheduler.wait_for_end(EXIT_LIMIT.into());
-        self.keep_loans_safe();
         left
     }
 }
@@ -250,15 +186,17 @@ impl Scheduler {
         self.common.host
     }
 
+    /// Counts another thread that borrows from a local task, until that drops the result.
+    pub(crate) fn lend(&self) -> Option<impl Drop + Send + use<>> {
+        let loans = self.common.host.map(|_| self.loans.clone())?;
+        loans.fetch_add(1, Relaxed);
+        Some(defer(move || _ = loans.fetch_sub(1, Release)))
+    }
+
     /// Whether this is a local runtime, and the caller is on its thread.
     pub(crate) fn is_hosted_here(&self) -> bool {
         let is_caller = |host| self.with_own_worker(|own| own.is_some()) || is_current_thread(host);
         self.common.host.is_some_and(is_caller)
-    }
-
-    /// Whether this is a local runtime, and the caller is its host: no task runs while that waits.
-    pub(crate) fn is_caller_host(&self) -> bool {
-        self.is_hosted_here() && self.with_own_worker(|own| own.is_none())
     }
 }
 
@@ -272,9 +210,8 @@ fn check_thread_is_free() -> io::Result<()> {
         if task.scheduler().is_some() || Carrier::with_current(|carrier| carrier.is_some()) {
             Err(refusal("the caller is a task"))
         } else if world::with_member(|_| ()).is_some() || task.vm.holds_thread() {
-            Err(refusal(
-                "the thread is attached to a runtime, or has stopped one",
-            ))
+            let why = "the thread is attached to a runtime, or has stopped one";
+            Err(refusal(why))
         } else {
             Ok(())
         }
