@@ -42,8 +42,11 @@
 //!
 //! # Exceptions to safety
 //!
-//! Tasks share their worker's thread-locals. Parking inside a library that keeps a pointer to the
-//! stack in one, as `scoped-tls` does, is unsound, as with any stackful coroutine. So is calling
+//! Another library's coroutine that is suspended inside a Sapwood call must not outlive its task.
+//!
+//! By default each task has its own thread-locals. Tasks share them in a [`LocalRuntime`], in a
+//! runtime with hooks, and where green tasks are asked for without glibc. There it is unsound to park
+//! inside a library that keeps a pointer to the stack in one, as `scoped-tls` does. So is calling
 //! into Sapwood from a [`std::thread_local!`]'s destructor while a task is in std's or C's `exit`:
 //! use [`process::exit`]. So is leaving a task of a [`LocalRuntime`] or a simulation behind for good
 //! while it uses such a thread-local, and running that task from a thread-local's destructor.

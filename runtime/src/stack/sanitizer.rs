@@ -5,7 +5,8 @@
 //! the task's side of the switch, and a worker's loop has no part in this.
 //!
 //! Its leak detector scans only the stack that each thread is on. So the live part of any other is
-//! registered as a root, with its fake frames.
+//! registered as a root, with its fake frames. It takes a task with its own thread-locals for a thread
+//! that it cannot stop, so the stack of a running task is a root too.
 
 use crate::support::defer::defer;
 use crate::support::process_local::ProcessLocal;
@@ -14,12 +15,13 @@ use crate::sys::{self, Registers};
 use parking_lot::Mutex;
 use std::cell::Cell;
 use std::ops::Range;
+use std::sync::Once;
 
 pub(crate) use asan::is_present;
 
 thread_local! {
-    /// While the thread runs a green task, the stack that it has left for that.
-    static OWN: Cell<Option<Fiber>> = const { Cell::new(None) };
+    /// While the thread runs a green task, the stack that it has left for that, and the task's.
+    static OWN: Cell<Option<(Fiber, Range<usize>)>> = const { Cell::new(None) };
 }
 
 /// Those of stacks that are no longer in use. They are reused and not destroyed, since making one is
@@ -45,12 +47,29 @@ fn recycle(fiber: Fiber) {
 
 #[inline(never)]
 fn enter_task(task: Fiber) {
-    OWN.set(Some(asan::exchange(task)));
+    static WATCH_EXIT: Once = Once::new();
+    WATCH_EXIT.call_once(|| sys::at_exit(task_may_be_exiting));
+    let stack = task.low..task.low + task.size;
+    asan::add_root(stack.clone());
+    OWN.set(Some((asan::exchange(task), stack)));
+}
+
+/// Runs before the leak detector, which would not find the caller's fake frames.
+extern "C" fn task_may_be_exiting() {
+    if let Some((own, stack)) = OWN.take() {
+        let mut registers = Registers::default();
+        registers.capture();
+        let roots = keep_scanned(&stack, &registers);
+        roots.into_iter().for_each(std::mem::forget);
+        OWN.set(Some((own, stack)));
+    }
 }
 
 #[inline(never)]
 fn leave_task() -> Fiber {
-    asan::exchange(OWN.take().expect("the thread has entered a task"))
+    let (own, stack) = OWN.take().expect("the thread has entered a task");
+    asan::remove_root(stack);
+    asan::exchange(own)
 }
 
 /// The caller is a green task that has just started on `stack`.
@@ -83,8 +102,12 @@ pub(crate) fn suspend(stack: Range<usize>, switch: impl FnOnce()) {
 
 /// The caller has just moved to `stack`, and goes back once the result is dropped.
 pub(super) fn visit(stack: Range<usize>) -> Option<impl Drop> {
-    let outer = is_present().then(|| asan::exchange(new_fiber(stack)))?;
-    Some(defer(move || recycle(asan::exchange(outer))))
+    let root = is_present().then(|| Root::new(stack.clone()))?;
+    let outer = asan::exchange(new_fiber(stack));
+    Some(defer(move || {
+        recycle(asan::exchange(outer));
+        drop(root);
+    }))
 }
 
 /// The roots for `stack` from `lowest` up, and for the fake frames of the callers, which are on it

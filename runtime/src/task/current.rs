@@ -108,7 +108,11 @@ pub(crate) fn peek_task<R>(f: impl FnOnce(&Task) -> R) -> Option<R> {
 /// Tells the functions of libc that we define how to ask about their caller.
 pub(crate) fn answer_for_libc() {
     caller::set_answers(caller::Tasks {
-        stack: || peek_task(|task| task.scheduler().map(|_| task.frames.guard_and_usable()))?,
+        stack: || {
+            // A task on its thread's own stack first asks libc where that is.
+            let is_known = |task: &Task| task.scheduler().is_some() && task.frames.has_started();
+            peek_task(|task| is_known(task).then(|| task.frames.guard_and_usable()))?
+        },
         set_holds_kernel_mutex: |holds| _ = peek_task(|task| task.hold_kernel_mutex(holds)),
     });
 }

@@ -6,8 +6,8 @@ use std::{error, fmt, ptr};
 
 /// Declares statics of which each task has its own copy, in the syntax of [`thread_local!`].
 ///
-/// A `thread_local!` is shared by all the tasks of a worker; these are not. Each is a
-/// [`LocalKey`](crate::thread::LocalKey).
+/// Unlike a `thread_local!`, each is fresh in every task and dropped as that ends, in every mode.
+/// Each is a [`LocalKey`](crate::thread::LocalKey).
 ///
 /// ```
 /// # use sapwood_runtime as sapwood;

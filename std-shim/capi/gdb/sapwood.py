@@ -168,8 +168,10 @@ def stack_pointers():
     with keeping_selection():
         for thread in gdb.selected_inferior().threads():
             if thread.is_stopped():
-                thread.switch()
-                threads.append((thread, int(gdb.newest_frame().read_register("sp"))))
+                # A core file also lists a thread without registers for each task's thread-locals.
+                with contextlib.suppress(gdb.error):
+                    thread.switch()
+                    threads.append((thread, int(gdb.newest_frame().read_register("sp"))))
     return threads
 
 

@@ -5,7 +5,7 @@
 
 #include <setjmp.h>
 
-static const char *mode;
+static const char *misdeed;
 static int parked;
 
 __attribute__((noinline)) static void fill(char *buffer, size_t size) {
@@ -96,10 +96,10 @@ static void *stay(void *deeper) {
 
 static void *misbehave(void *) {
     char buffer[16];
-    volatile size_t size = sizeof buffer + !strcmp(mode, "overflow");
+    volatile size_t size = sizeof buffer + !strcmp(misdeed, "overflow");
     OK(sapwood_sleep(MS));
     fill(buffer, size);
-    if (!strcmp(mode, "leak")) fill((char *)malloc(1234), 1234);
+    if (!strcmp(misdeed, "leak")) fill((char *)malloc(1234), 1234);
     return NULL;
 }
 
@@ -123,7 +123,7 @@ static void *all(void *) {
 }
 
 int main(int argc, char **argv) {
-    mode = argv[1];
+    misdeed = argv[1];
     configure(argc - 1, argv + 1);
     holding_a_block([](void *backend) {
         sapwood_handle runtime;
