@@ -1,10 +1,10 @@
-//! A non-blocking descriptor that behaves like a blocking one: try, park, try again.
+//! A descriptor whose calls wait as blocking ones do, without blocking: try, park, try again.
 
-use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, AsRawFd};
+use std::io::{self, ErrorKind, IoSlice};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -16,6 +16,9 @@ use sapwood_runtime::reactor::{Interest, Readiness, Source, closed_error, spend_
 use sapwood_runtime::{Deadline, WaitError, cancel};
 use scopeguard::ScopeGuard;
 
+use crate::mode::{Control, Mode};
+use crate::sys;
+
 /// A descriptor with its timeouts, deadlines and mode. Clones share all of it.
 pub(crate) struct Descriptor<T: AsFd>(Arc<ScopeGuard<Shared<T>, OnLastDrop<T>>>);
 
@@ -23,54 +26,33 @@ type OnLastDrop<T> = Box<dyn FnOnce(Shared<T>) + Send + Sync>;
 
 struct Shared<T: AsFd> {
     source: Source<T>,
-    read: Limits,
-    write: Limits,
-    /// The mode that the user sees, whatever `O_NONBLOCK` says.
-    nonblocking: AtomicBool,
+    mode: Mode,
+    /// For each direction.
+    deadlines: [AtomicCell<Deadline>; 2],
+    /// The `errno` that a write has taken from the socket, and could not report as it had a count to give.
+    unreported: AtomicI32,
     /// Whether this was made by [`Descriptor::with_closer`].
     has_closer: bool,
     written: AtomicBool,
 }
 
-/// What bounds the calls in one direction.
-struct Limits {
-    /// In nanoseconds. Zero is no timeout.
-    timeout: AtomicU64,
-    deadline: AtomicCell<Deadline>,
-}
-
-impl Limits {
-    fn none() -> Limits {
-        Limits {
-            timeout: AtomicU64::new(0),
-            deadline: AtomicCell::new(Deadline::NEVER),
-        }
-    }
-
-    fn timeout(&self) -> Option<Duration> {
-        match self.timeout.load(Relaxed) {
-            0 => None,
-            u64::MAX => Some(Duration::MAX),
-            nanos => Some(Duration::from_nanos(nanos)),
-        }
-    }
-
-    fn check_deadlines(&self) -> Result<(), WaitError> {
-        match cancel::check() {
-            Err(WaitError::TimedOut) if tries_once() => {}
-            outcome => outcome?,
-        }
-        if self.deadline.load().has_passed() {
-            return Err(WaitError::TimedOut);
-        }
-        Ok(())
-    }
-}
-
 impl<T: AsFd> Descriptor<T> {
-    /// Takes over `io` and leaves `O_NONBLOCK` alone. No operation on it may block.
+    /// Takes over `io`, which is new and has `O_NONBLOCK` set.
     pub(crate) fn as_it_is(io: T) -> Self {
-        Self::new(io, None)
+        Self::new(io, Control::Private, None)
+    }
+
+    /// Takes over `io`, which nobody else has seen, and sets `O_NONBLOCK`.
+    pub(crate) fn private(io: T) -> Self {
+        match sys::set_nonblocking(io.as_fd(), true) {
+            Ok(()) => Self::as_it_is(io),
+            Err(_) => Self::shared(io),
+        }
+    }
+
+    /// Takes over `io`, of which others may have duplicates.
+    pub(crate) fn shared(io: T) -> Self {
+        Self::new(io, Control::Shared, None)
     }
 
     /// [`as_it_is`](Self::as_it_is) for a server's connection. If anything has been written by the
@@ -81,10 +63,12 @@ impl<T: AsFd> Descriptor<T> {
     ) -> Self {
         let on_last_drop = |shared: Shared<T>| {
             if shared.written.into_inner() {
-                closer(shared.source.into_inner(), shared.write.timeout());
+                let io = shared.source.into_inner();
+                let timeout = shared.mode.timeout(io.as_fd(), Interest::Write);
+                closer(io, timeout);
             }
         };
-        Self::new(io, Some(Box::new(on_last_drop)))
+        Self::new(io, Control::Private, Some(Box::new(on_last_drop)))
     }
 
     /// Whether a [closer](Self::with_closer) is going to be given the descriptor.
@@ -92,12 +76,12 @@ impl<T: AsFd> Descriptor<T> {
         self.0.has_closer && self.0.written.load(Relaxed)
     }
 
-    fn new(io: T, on_last_drop: Option<OnLastDrop<T>>) -> Self {
+    fn new(io: T, control: Control, on_last_drop: Option<OnLastDrop<T>>) -> Self {
         let shared = Shared {
             source: Source::new(io),
-            read: Limits::none(),
-            write: Limits::none(),
-            nonblocking: AtomicBool::new(false),
+            mode: Mode::new(control),
+            deadlines: [Deadline::NEVER; 2].map(AtomicCell::new),
+            unreported: AtomicI32::new(0),
             has_closer: on_last_drop.is_some(),
             written: AtomicBool::new(false),
         };
@@ -115,6 +99,29 @@ impl<T: AsFd> Descriptor<T> {
         self.0.source.get_ref()
     }
 
+    fn fd(&self) -> BorrowedFd<'_> {
+        self.get_ref().as_fd()
+    }
+
+    pub(crate) fn mode(&self) -> &Mode {
+        &self.0.mode
+    }
+
+    /// The descriptor for the user, who may duplicate it or change its flags.
+    pub(crate) fn expose(&self) -> BorrowedFd<'_> {
+        // The kernel rounds a timeout to its own ticks, which no seed decides.
+        if self.mode().control() == Control::Private && !simulation::is_active() {
+            let is_private = |control| control == Control::Private;
+            self.mode()
+                .hand_over(self.fd(), is_private, Control::Shared);
+        }
+        self.fd()
+    }
+
+    pub(crate) fn hand_over(&self, to: Control) {
+        self.mode().hand_over(self.fd(), |_| true, to);
+    }
+
     /// The descriptor, for a call that never waits, unless it has been closed.
     pub(crate) fn open(&self) -> io::Result<&T> {
         self.observe_open().map(|_| self.get_ref())
@@ -126,11 +133,12 @@ impl<T: AsFd> Descriptor<T> {
         call(self.open()?)
     }
 
-    /// Deregisters the descriptor and gives it up, unless a clone still uses it.
+    /// Deregisters the descriptor and gives it up in the user's mode, unless a clone still uses it.
     pub(crate) fn try_unwrap(self) -> Result<T, Self> {
-        Arc::try_unwrap(self.0)
-            .map(|shared| ScopeGuard::into_inner(shared).source.into_inner())
-            .map_err(Descriptor)
+        let shared = ScopeGuard::into_inner(Arc::try_unwrap(self.0).map_err(Descriptor)?);
+        let io = shared.source.into_inner();
+        shared.mode.hand_over(io.as_fd(), |_| true, Control::Shared);
+        Ok(io)
     }
 
     /// Fails every present and future call. The number stays reserved. True the first time.
@@ -139,34 +147,26 @@ impl<T: AsFd> Descriptor<T> {
     }
 
     pub(crate) fn timeout(&self, interest: Interest) -> Option<Duration> {
-        self.limits(interest).timeout()
+        self.mode().timeout(self.fd(), interest)
     }
 
     pub(crate) fn set_timeout(&self, interest: Interest, to: Option<Duration>) -> io::Result<()> {
-        let nanos = to
-            .map(nonzero_timeout)
-            .transpose()?
-            .unwrap_or_default()
-            .as_nanos();
-        self.limits(interest)
-            .timeout
-            .store(nanos.try_into().unwrap_or(u64::MAX), Relaxed);
-        Ok(())
+        self.mode().set_timeout(self.fd(), interest, to)
     }
 
     /// Applies at once, to parked calls too. They find a later deadline when their old one passes.
     pub(crate) fn set_deadline(&self, interest: Interest, deadline: Deadline) {
-        if self.limits(interest).deadline.swap(deadline) > deadline {
+        if self.0.deadlines[interest as usize].swap(deadline) > deadline {
             self.0.source.wake_all();
         }
     }
 
     pub(crate) fn is_nonblocking(&self) -> bool {
-        self.0.nonblocking.load(Relaxed)
+        self.mode().is_nonblocking(self.fd())
     }
 
-    pub(crate) fn set_nonblocking(&self, nonblocking: bool) {
-        self.0.nonblocking.store(nonblocking, Relaxed);
+    pub(crate) fn set_nonblocking(&self, nonblocking: bool) -> io::Result<()> {
+        self.mode().set_nonblocking(self.fd(), nonblocking)
     }
 
     /// Runs `op` until it gives something other than `WouldBlock`, and parks in between.
@@ -180,9 +180,58 @@ impl<T: AsFd> Descriptor<T> {
     }
 
     /// [`io`](Self::io) for taking a connection from a listener.
-    pub(crate) fn accept<R>(&self, op: impl FnMut(&T) -> io::Result<R>) -> io::Result<R> {
-        self.retry(Site::Accept, Interest::Read, op)
+    pub(crate) fn accept<R>(&self, op: impl Fn(&T) -> io::Result<R>) -> io::Result<R> {
+        let attempt = |io: &T| {
+            self.mode().call(Interest::Read, |is_nonblocking| {
+                if !is_nonblocking && sys::poll(io.as_fd(), libc::POLLIN, 0)? == 0 {
+                    return Err(ErrorKind::WouldBlock.into());
+                }
+                op(io)
+            })
+        };
+        self.retry(Site::Accept, Interest::Read, attempt)
             .map(|(value, _)| value)
+    }
+
+    /// Writes all of `bufs` to a stream, as a blocking call does. If a limit or an error ends that
+    /// after some bytes, the result is their count.
+    pub(crate) fn write(
+        &self,
+        bufs: &[IoSlice<'_>],
+        op: impl Fn(&T, &[IoSlice<'_>]) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        let total = bufs
+            .iter()
+            .map(|buf| buf.len())
+            .fold(0, usize::saturating_add);
+        let (mut written, mut rest) = (0, Vec::new());
+        let outcome = self.io(Interest::Write, |io| {
+            loop {
+                let count = op(io, if written == 0 { bufs } else { &rest })?;
+                written += count;
+                if count == 0 || written == total {
+                    return Ok(());
+                } else if rest.is_empty() {
+                    rest = bufs.to_vec();
+                }
+                let mut left = &mut rest[..];
+                IoSlice::advance_slices(&mut left, count);
+                let left = left.len();
+                rest.drain(..rest.len() - left);
+            }
+        });
+        match outcome {
+            Err(error) if written == 0 => return Err(error),
+            // The socket reports these only once, and a read would then find a clean end.
+            Err(error) => {
+                if let Some(errno @ (libc::ECONNRESET | libc::ETIMEDOUT)) = error.raw_os_error() {
+                    self.0.unreported.store(errno, Relaxed);
+                }
+                self.0.written.store(true, Relaxed);
+            }
+            Ok(()) => {}
+        }
+        Ok(written)
     }
 
     /// [`io`](Self::io) for reading a stream, where a close must not pass for its end.
@@ -211,7 +260,7 @@ impl<T: AsFd> Descriptor<T> {
             .map_or(Deadline::NEVER, Deadline::after);
         let mut pause = Duration::from_micros(100);
         loop {
-            self.0.write.check_deadlines()?;
+            self.check_deadlines(Interest::Write)?;
             // Not `attempt`: a refusal says nothing about this socket's own readiness.
             match self.with(&mut op) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
@@ -220,7 +269,7 @@ impl<T: AsFd> Descriptor<T> {
             if !may_wait || self.is_nonblocking() || timeout_ends.has_passed() {
                 return Err(io::Error::from_raw_os_error(libc::EAGAIN));
             }
-            let end = timeout_ends.min(self.0.write.deadline.load());
+            let end = timeout_ends.min(self.deadline(Interest::Write));
             sapwood_runtime::thread::try_sleep(pause.min(end.remaining()))?;
             pause = LONGEST_PAUSE.min(pause * 2);
         }
@@ -275,8 +324,16 @@ impl<T: AsFd> Descriptor<T> {
     pub(crate) fn unless_ended_by_close(&self, count: usize) -> io::Result<usize> {
         if count == 0 {
             self.observe_open()?;
+            self.take_unreported()?;
         }
         Ok(count)
+    }
+
+    pub(crate) fn take_unreported(&self) -> io::Result<()> {
+        match self.0.unreported.swap(0, Relaxed) {
+            0 => Ok(()),
+            errno => Err(io::Error::from_raw_os_error(errno)),
+        }
     }
 
     fn retry<R>(
@@ -286,12 +343,11 @@ impl<T: AsFd> Descriptor<T> {
         mut op: impl FnMut(&T) -> io::Result<R>,
     ) -> io::Result<(R, Readiness)> {
         let mut last_try = !self.begin();
-        let limits = self.limits(interest);
         let mut timeout_ends: Option<Deadline> = None;
         loop {
             // Observing comes first: a deadline that is set after it makes the wait return.
             let seen = self.observe_open()?;
-            limits.check_deadlines()?;
+            self.check_deadlines(interest)?;
             // Cached readiness can lag behind the kernel, so never give up on its word alone.
             if (last_try || seen.is_ready(interest))
                 && let Some(value) = self.attempt(site, interest, seen, &mut op)?
@@ -307,16 +363,20 @@ impl<T: AsFd> Descriptor<T> {
                     continue;
                 }
                 Some(ends) => ends,
+                None if self.is_nonblocking() => {
+                    last_try = true;
+                    continue;
+                }
                 None => self
                     .timeout(interest)
                     .map_or(Deadline::NEVER, Deadline::after),
             };
             timeout_ends = Some(ends);
             // The next round finds out which limit has passed, or that it has been moved.
-            if let Err(error) = self
-                .0
-                .source
-                .wait(interest, seen, ends.min(limits.deadline.load()))
+            if let Err(error) =
+                self.0
+                    .source
+                    .wait(interest, seen, ends.min(self.deadline(interest)))
                 && WaitError::of(&error) != Some(WaitError::TimedOut)
             {
                 return Err(error);
@@ -348,7 +408,10 @@ impl<T: AsFd> Descriptor<T> {
                     self.0.source.clear(seen, interest);
                     return Ok(None);
                 }
-                Err(error) => return self.observe_open().and(Err(error)),
+                Err(error) => {
+                    self.observe_open()?;
+                    return self.take_unreported().and(Err(error));
+                }
             }
         }
     }
@@ -356,7 +419,9 @@ impl<T: AsFd> Descriptor<T> {
     /// Charges the task for a call, and says whether the call may wait. One that may not must not
     /// switch tasks either.
     fn begin(&self) -> bool {
-        let may_wait = !self.is_nonblocking() && !tries_once();
+        // Asking the kernel about a shared descriptor is left for a call that would wait.
+        let is_nonblocking = self.mode().was_nonblocking() && self.is_nonblocking();
+        let may_wait = !is_nonblocking && !tries_once();
         if may_wait {
             spend_budget();
         } else {
@@ -374,11 +439,19 @@ impl<T: AsFd> Descriptor<T> {
         }
     }
 
-    fn limits(&self, interest: Interest) -> &Limits {
-        match interest {
-            Interest::Read => &self.0.read,
-            Interest::Write => &self.0.write,
+    fn deadline(&self, interest: Interest) -> Deadline {
+        self.0.deadlines[interest as usize].load()
+    }
+
+    fn check_deadlines(&self, interest: Interest) -> Result<(), WaitError> {
+        match cancel::check() {
+            Err(WaitError::TimedOut) if tries_once() => {}
+            outcome => outcome?,
         }
+        if self.deadline(interest).has_passed() {
+            return Err(WaitError::TimedOut);
+        }
+        Ok(())
     }
 }
 
@@ -391,14 +464,3 @@ impl<T: AsFd> Clone for Descriptor<T> {
 // No panic can leave the shared state half changed.
 impl<T: AsFd + RefUnwindSafe> UnwindSafe for Descriptor<T> {}
 impl<T: AsFd + RefUnwindSafe> RefUnwindSafe for Descriptor<T> {}
-
-/// Refuses a timeout of zero, as std does.
-pub(crate) fn nonzero_timeout(timeout: Duration) -> io::Result<Duration> {
-    if timeout.is_zero() {
-        return Err(io::Error::new(
-            ErrorKind::InvalidInput,
-            "a timeout must be longer than zero",
-        ));
-    }
-    Ok(timeout)
-}

@@ -14,6 +14,7 @@
 //! ```
 
 mod descriptor;
+mod mode;
 mod pipe;
 mod placeholder;
 mod prim;
@@ -29,7 +30,7 @@ mod tcp;
 mod udp;
 mod unix;
 
-pub use pipe::{PipeReader, PipeWriter, pipe};
+pub use pipe::{PipeReader, PipeWriter, pipe, reads_without_waiting};
 pub use resolve::{ToSocketAddrs, set_resolver};
 pub use tcp::{Incoming, TcpListener, TcpStream};
 pub use udp::UdpSocket;

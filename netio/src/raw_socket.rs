@@ -165,7 +165,7 @@ impl Socket {
         self.simulated_read(buf.len(), false, |bytes| {
             Ok(buf[..bytes.len()].write_copy_of_slice(bytes).len())
         })
-        .unwrap_or_else(|| self.kernel().recv(buf))
+        .unwrap_or_else(|| self.kernel().recv_with_flags(buf, libc::MSG_DONTWAIT))
     }
 
     pub(crate) fn peek(&self, buf: &mut [u8]) -> io::Result<usize> {

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
 use std::net::{Shutdown, SocketAddr};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use sapwood_runtime::WaitError;
 use sapwood_runtime::internal::fault;
@@ -10,6 +10,7 @@ use sapwood_runtime::reactor::Interest;
 use socket2::{Domain, SockAddr, Type};
 
 use crate::descriptor::Descriptor;
+use crate::mode::Control;
 use crate::placeholder::Placeholder;
 use crate::raw_socket::Socket;
 use crate::{ToSocketAddrs, sys};
@@ -27,41 +28,45 @@ impl Descriptor<Socket> {
         Socket::new(domain, kind).map(Self::as_it_is)
     }
 
-    /// Takes over a socket made elsewhere, with its timeouts.
-    #[inline(never)]
+    /// Takes over a socket that has just been made for us.
+    pub(crate) fn of_new(fd: impl Into<OwnedFd>) -> Self {
+        Self::private(socket2::Socket::from(fd.into()).into())
+    }
+
+    /// Takes over a socket that was made elsewhere, with its mode and its timeouts.
     pub(crate) fn adopt(fd: OwnedFd) -> Self {
-        let this = Self::as_it_is(socket2::Socket::from(fd).into());
-        let socket = this.get_ref().kernel();
-        // These fail only on what is not a live socket, and then so does the first transfer.
-        let _ = sys::set_nonblocking(socket.as_fd(), true);
-        let _ = this.set_timeout(Interest::Read, socket.read_timeout().unwrap_or(None));
-        let _ = this.set_timeout(Interest::Write, socket.write_timeout().unwrap_or(None));
+        let this = Self::shared(socket2::Socket::from(fd).into());
+        if !sys::HAS_DONTWAIT {
+            this.hand_over(Control::Forced);
+        }
         this
     }
 
-    /// Releases the descriptor, after setting our mode and timeouts on it in the kernel. If clones
-    /// remain, the result is a duplicate, and stays non-blocking because they rely on that.
+    /// [`expose`](Self::expose), where sockets can be shared.
+    pub(crate) fn expose_socket(&self) -> BorrowedFd<'_> {
+        match sys::HAS_DONTWAIT {
+            true => self.expose(),
+            false => self.get_ref().as_fd(),
+        }
+    }
+
+    /// Releases the descriptor, or a duplicate of it if clones remain.
     #[inline(never)]
     pub(crate) fn export(self) -> OwnedFd {
-        let nonblocking = self.is_nonblocking();
-        let [read, write] = [Interest::Read, Interest::Write].map(|interest| {
-            // The kernel counts in microseconds and takes zero for no timeout.
-            self.timeout(interest)
-                .map(|timeout| timeout.max(std::time::Duration::from_micros(1)))
-        });
-        match self.try_unwrap() {
-            Ok(socket) => {
-                // As in `adopt`.
-                let _ = socket.kernel().set_nonblocking(nonblocking);
-                let _ = socket.kernel().set_read_timeout(read);
-                let _ = socket.kernel().set_write_timeout(write);
-                socket.into()
-            }
-            Err(shared) => {
+        self.expose_socket();
+        self.try_unwrap().map_or_else(
+            |shared| {
                 let duplicate = shared.get_ref().duplicate();
                 duplicate.expect("cannot duplicate a socket that its clones still use")
-            }
-        }
+            },
+            OwnedFd::from,
+        )
+    }
+
+    /// Removes and returns the socket's pending error.
+    pub(crate) fn take_error(&self) -> io::Result<Option<io::Error>> {
+        let pending = self.with(Socket::take_error)?;
+        Ok(self.take_unreported().err().or(pending))
     }
 
     /// Connects over TCP. A wake may be spurious, so each one asks the kernel whether the handshake
@@ -109,11 +114,11 @@ impl Descriptor<Socket> {
 
     /// Writes to a stream.
     pub(crate) fn send(&self, buf: &[u8]) -> io::Result<usize> {
-        self.io(Interest::Write, |socket| send(socket, buf))
+        self.write(&[IoSlice::new(buf)], |socket, rest| send(socket, &rest[0]))
     }
 
     pub(crate) fn send_vectored(&self, bufs: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.io(Interest::Write, |socket| send_vectored(socket, bufs))
+        self.write(bufs, send_vectored)
     }
 
     /// Fails every call on a stream and ends its connection.

@@ -1,23 +1,35 @@
 //! The methods and trait implementations that the public socket types have in common.
 
 /// Implements the descriptor traits, `Debug`, and conversions from and to `$std`, for a type that
-/// has a field `inner: Descriptor<Socket>` and is `From<OwnedFd>`.
+/// has a field `inner: Descriptor<Socket>` and is `From<OwnedFd>`. C's calls want `$control`.
 macro_rules! socket_conversions {
-    ($type:ty, $std:ty) => {
+    ($type:ty, $std:ty, $control:ident) => {
+        impl $type {
+            /// Adopts a socket whose calls wait whatever its mode. For the C interface; not a stable one.
+            #[doc(hidden)]
+            pub fn always_waiting(fd: std::os::fd::OwnedFd) -> $type {
+                let socket = <$type>::from(fd);
+                if $crate::sys::HAS_DONTWAIT {
+                    socket.inner.hand_over($crate::mode::Control::$control);
+                }
+                socket
+            }
+        }
+
         impl std::os::fd::AsFd for $type {
             fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
-                std::os::fd::AsFd::as_fd(self.inner.get_ref())
+                self.inner.expose_socket()
             }
         }
 
         impl std::os::fd::AsRawFd for $type {
             fn as_raw_fd(&self) -> std::os::fd::RawFd {
-                std::os::fd::AsRawFd::as_raw_fd(self.inner.get_ref())
+                std::os::fd::AsRawFd::as_raw_fd(&self.inner.expose_socket())
             }
         }
 
-        /// Hands the mode and the timeouts back to the kernel. While clones of the socket remain,
-        /// the result is instead a non-blocking duplicate, and running out of descriptors panics.
+        /// While clones of the socket remain the result is a duplicate, and running out of
+        /// descriptors panics.
         impl From<$type> for std::os::fd::OwnedFd {
             fn from(socket: $type) -> Self {
                 socket.inner.export()
@@ -30,8 +42,7 @@ macro_rules! socket_conversions {
             }
         }
 
-        /// Keeps the socket's timeouts and starts in blocking mode. It sets `O_NONBLOCK`, which
-        /// duplicates of the descriptor share.
+        /// Keeps the socket's mode and timeouts.
         impl From<$std> for $type {
             fn from(socket: $std) -> Self {
                 std::os::fd::OwnedFd::from(socket).into()
@@ -47,7 +58,9 @@ macro_rules! socket_conversions {
 
         impl std::fmt::Debug for $type {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                $crate::sys::as_std(self, |socket: &$std| std::fmt::Debug::fmt(socket, f))
+                $crate::sys::as_std(self.inner.get_ref(), |socket: &$std| {
+                    std::fmt::Debug::fmt(socket, f)
+                })
             }
         }
 
@@ -108,13 +121,12 @@ macro_rules! transfer_limits {
 
         /// Chooses whether a call that would park fails with `WouldBlock` instead.
         pub fn set_nonblocking(&self, nonblocking: bool) -> std::io::Result<()> {
-            self.inner.set_nonblocking(nonblocking);
-            Ok(())
+            self.inner.set_nonblocking(nonblocking)
         }
 
         /// Removes and returns the socket's pending error (`SO_ERROR`).
         pub fn take_error(&self) -> std::io::Result<Option<std::io::Error>> {
-            self.inner.with($crate::raw_socket::Socket::take_error)
+            self.inner.take_error()
         }
     };
 }
@@ -201,6 +213,13 @@ pub(crate) use stream_polls;
 macro_rules! bound_socket {
     ($type:ident) => {
         impl $type {
+            fn around(inner: Descriptor<Socket>) -> $type {
+                $type {
+                    inner,
+                    placeholder: Placeholder::new(),
+                }
+            }
+
             /// Closes the socket, which frees its port if it has one. Parked and later calls, on
             /// every clone, fail with `NotConnected`.
             ///
@@ -221,10 +240,7 @@ macro_rules! bound_socket {
 
         impl From<std::os::fd::OwnedFd> for $type {
             fn from(fd: std::os::fd::OwnedFd) -> $type {
-                $type {
-                    inner: Descriptor::adopt(fd),
-                    placeholder: Placeholder::new(),
-                }
+                $type::around(Descriptor::adopt(fd))
             }
         }
     };

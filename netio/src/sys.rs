@@ -4,18 +4,21 @@
 
 #![allow(unsafe_code)]
 
-use std::io::{self, IoSliceMut, Read};
+use std::io::{self, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use libc::c_int;
 use socket2::{Domain, SockAddr, Socket, Type};
 
-pub(crate) use platform::{accept, replace, send_queue_len, socket, without_sigpipe};
+pub(crate) use platform::{accept, errno, replace, send_queue_len, socket, without_sigpipe};
 
 /// The flags of every send. A C host does not ignore `SIGPIPE`, and macOS refuses to set
 /// `SO_NOSIGPIPE` on just the sockets that would raise it.
-pub(crate) const SEND_FLAGS: c_int = libc::MSG_NOSIGNAL;
+pub(crate) const SEND_FLAGS: c_int = libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT;
+
+/// Whether a socket's transfers can do without `O_NONBLOCK`. A send on macOS cannot.
+pub(crate) const HAS_DONTWAIT: bool = cfg!(target_os = "linux");
 
 /// The most buffers that one vectored call takes.
 pub(crate) const MAX_BUFFERS: usize = 1024;
@@ -36,17 +39,54 @@ pub(crate) fn set_nonblocking(fd: BorrowedFd<'_>, nonblocking: bool) -> io::Resu
     check(unsafe { libc::ioctl(fd.as_raw_fd(), libc::FIONBIO, &raw mut value) })
 }
 
-/// `recv(2)` into initialised memory.
-pub(crate) fn recv(socket: &Socket, buf: &mut [u8], flags: c_int) -> io::Result<usize> {
-    // SAFETY: the layouts match, and `recv` writes only initialised bytes.
-    let buf = unsafe { &mut *(std::ptr::from_mut(buf) as *mut [MaybeUninit<u8>]) };
-    socket.recv_with_flags(buf, flags)
+/// Whether `O_NONBLOCK` is set.
+#[inline(never)]
+pub(crate) fn is_nonblocking(fd: BorrowedFd<'_>) -> bool {
+    // SAFETY: the descriptor is open, and the command takes no argument.
+    let flags = unsafe { libc::fcntl(fd.as_raw_fd(), libc::F_GETFL) };
+    flags >= 0 && flags & libc::O_NONBLOCK != 0
 }
 
-/// Receives into as many of `bufs` as the kernel takes.
-pub(crate) fn recv_vectored(mut socket: &Socket, bufs: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
+/// Whether this is a terminal whose reads return by themselves when nothing is typed.
+pub(crate) fn reads_time_out(fd: BorrowedFd<'_>) -> bool {
+    // SAFETY: all zeroes is a valid `termios`, which the call overwrites.
+    let mut modes: libc::termios = unsafe { std::mem::zeroed() };
+    // SAFETY: as above.
+    let is_terminal = unsafe { libc::tcgetattr(fd.as_raw_fd(), &raw mut modes) } == 0;
+    is_terminal && modes.c_lflag & libc::ICANON == 0 && modes.c_cc[libc::VMIN] == 0
+}
+
+/// # Safety
+///
+/// Only initialised bytes are written through the result.
+unsafe fn as_uninit(buf: &mut [u8]) -> &mut [MaybeUninit<u8>] {
+    // SAFETY: the layouts match, and the rest is the caller's promise.
+    unsafe { &mut *(std::ptr::from_mut(buf) as *mut [MaybeUninit<u8>]) }
+}
+
+/// `recv(2)`, which does not wait.
+pub(crate) fn recv(socket: &Socket, buf: &mut [u8], flags: c_int) -> io::Result<usize> {
+    // SAFETY: the kernel writes only initialised bytes.
+    socket.recv_with_flags(unsafe { as_uninit(buf) }, flags | libc::MSG_DONTWAIT)
+}
+
+/// Likewise, with the sender's address.
+pub(crate) fn recv_from(
+    socket: &Socket,
+    buf: &mut [u8],
+    flags: c_int,
+) -> io::Result<(usize, SockAddr)> {
+    // SAFETY: as in `recv`.
+    socket.recv_from_with_flags(unsafe { as_uninit(buf) }, flags | libc::MSG_DONTWAIT)
+}
+
+/// Likewise, into as many of `bufs` as the kernel takes.
+pub(crate) fn recv_vectored(socket: &Socket, bufs: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
     let count = bufs.len().min(MAX_BUFFERS);
-    socket.read_vectored(&mut bufs[..count])
+    // SAFETY: both types are an `iovec`, and the kernel writes only initialised bytes.
+    let bufs = unsafe { std::slice::from_raw_parts_mut(bufs.as_mut_ptr().cast(), count) };
+    let received = socket.recv_vectored_with_flags(bufs, libc::MSG_DONTWAIT);
+    received.map(|(length, _)| length)
 }
 
 /// Which of `events`, or of the conditions that are always reported, hold within `millis`.
@@ -65,15 +105,6 @@ pub(crate) fn poll(
     // SAFETY: the pointer is to one entry.
     check(unsafe { libc::poll(&raw mut entry, 1, millis) })?;
     Ok(entry.revents)
-}
-
-/// Whether the process ignores `signal`.
-pub(crate) fn is_ignored(signal: c_int) -> bool {
-    // SAFETY: all zeros is a valid `sigaction`.
-    let mut action: libc::sigaction = unsafe { std::mem::zeroed() };
-    // SAFETY: with no new action, the call only writes the current one to `action`.
-    let result = unsafe { libc::sigaction(signal, std::ptr::null(), &raw mut action) };
-    result == 0 && action.sa_sigaction == libc::SIG_IGN
 }
 
 /// A type of std's that holds a descriptor and nothing else.
@@ -173,6 +204,7 @@ pub(crate) use from_raw_fd;
 #[cfg(target_os = "linux")]
 mod platform {
     use super::*;
+    pub(crate) use libc::__errno_location as errno;
 
     /// A new socket, non-blocking and closed on `exec`.
     #[inline(never)]
@@ -233,6 +265,7 @@ mod platform {
 #[cfg(target_os = "macos")]
 mod platform {
     use super::*;
+    pub(crate) use libc::__error as errno;
 
     #[inline(never)]
     pub(crate) fn socket(domain: Domain, kind: Type) -> io::Result<Socket> {

@@ -8,7 +8,7 @@ use sapwood_runtime::reactor::Interest;
 use crate::descriptor::Descriptor;
 use crate::placeholder::Placeholder;
 use crate::raw_socket::Socket;
-use crate::socket::{bound_socket, each_address, socket_conversions, transfer_limits};
+use crate::socket::{bound_socket, each_address, ip_address, socket_conversions, transfer_limits};
 use crate::{ToSocketAddrs, sys};
 
 /// A UDP socket, like [`std::net::UdpSocket`], whose calls park the task and not its thread.
@@ -38,7 +38,9 @@ impl UdpSocket {
     #[inline(never)]
     fn bind_one(address: SocketAddr) -> io::Result<UdpSocket> {
         sapwood_runtime::internal::simulation::refuse("use UDP")?;
-        net::UdpSocket::bind(address).map(UdpSocket::from)
+        net::UdpSocket::bind(address)
+            .map(Descriptor::of_new)
+            .map(UdpSocket::around)
     }
 
     /// Makes the first usable address the peer: the only sender heard, and where
@@ -51,44 +53,44 @@ impl UdpSocket {
 
     /// Waits for a datagram and returns its length. What does not fit in `buf` is dropped.
     pub fn recv(&self, buf: &mut [u8]) -> io::Result<usize> {
-        self.io(Interest::Read, |socket| socket.recv(buf))
+        self.inner.io(Interest::Read, |socket| socket.recv(buf))
     }
 
     /// Like [`recv`](Self::recv), and names the sender.
     pub fn recv_from(&self, buf: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
-        self.io(Interest::Read, |socket| socket.recv_from(buf))
+        self.receive_from(buf, 0)
     }
 
     /// Like [`recv`](Self::recv), but leaves the datagram in the queue.
     pub fn peek(&self, buf: &mut [u8]) -> io::Result<usize> {
-        self.io(Interest::Read, |socket| socket.peek(buf))
+        self.inner.io(Interest::Read, |socket| socket.peek(buf))
     }
 
     /// Like [`recv_from`](Self::recv_from), but leaves the datagram in the queue.
     pub fn peek_from(&self, buf: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
-        self.io(Interest::Read, |socket| socket.peek_from(buf))
+        self.receive_from(buf, libc::MSG_PEEK)
     }
 
     /// Sends one datagram to the peer.
     pub fn send(&self, buf: &[u8]) -> io::Result<usize> {
-        self.io(Interest::Write, |socket| socket.send(buf))
+        self.inner.io(Interest::Write, |socket| socket.send(buf))
     }
 
     /// Sends one datagram to the first of the addresses.
     pub fn send_to<A: ToSocketAddrs>(&self, buf: &[u8], addr: A) -> io::Result<usize> {
-        let first = addr.to_socket_addrs()?.next();
-        self.io(Interest::Write, |socket| {
-            socket.send_to(buf, first.as_slice())
+        let none = || io::Error::new(io::ErrorKind::InvalidInput, "no addresses to send data to");
+        let address = addr.to_socket_addrs()?.next().ok_or_else(none)?.into();
+        self.inner.io(Interest::Write, |socket| {
+            socket
+                .kernel()
+                .send_to_with_flags(buf, &address, sys::SEND_FLAGS)
         })
     }
 
-    fn io<R>(
-        &self,
-        interest: Interest,
-        mut op: impl FnMut(&net::UdpSocket) -> io::Result<R>,
-    ) -> io::Result<R> {
-        self.inner
-            .io(interest, |socket| sys::as_std(socket, &mut op))
+    fn receive_from(&self, buf: &mut [u8], flags: i32) -> io::Result<(usize, SocketAddr)> {
+        let receive = |socket: &Socket| sys::recv_from(socket.kernel(), buf, flags);
+        let (length, sender) = self.inner.io(Interest::Read, receive)?;
+        Ok((length, ip_address(sender)?))
     }
 
     transfer_limits!();
@@ -130,4 +132,4 @@ impl UdpSocket {
 }
 
 bound_socket!(UdpSocket);
-socket_conversions!(UdpSocket, net::UdpSocket);
+socket_conversions!(UdpSocket, net::UdpSocket, Ignored);

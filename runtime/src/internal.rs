@@ -1,5 +1,6 @@
 //! What Sapwood's other crates and its tests need from this one. Not a stable interface.
 
+pub use crate::blocking::run_scoped;
 pub use crate::runtime::default_runtime;
 pub use crate::support::dormant::Dormant;
 pub use crate::support::fault;
@@ -21,6 +22,29 @@ use crate::thread::{Builder, JoinHandle, ScopedJoinHandle};
 use crate::wait::Wait;
 use crate::{Deadline, WaitError, sys};
 use std::sync::Arc;
+
+/// Whether the caller can block its thread and hold up no other task: it has the thread to itself, or
+/// the others can move to a spare.
+#[inline]
+pub fn may_block() -> bool {
+    !simulation::is_active()
+        && Context::with_current(|context| {
+            let others_move = |own: &Arc<Context>| {
+                let config = own.scheduler().config();
+                config.migrates && config.may_migrate && config.max_spares > 0
+            };
+            with_task(|task| {
+                !task.can_switch()
+                    || (!task.affinity.is_bound() && context.is_some_and(others_move))
+            })
+        })
+}
+
+/// Whether the caller is a green task without thread-locals of its own.
+pub fn shares_thread_locals() -> bool {
+    let shares = |own: &Arc<Context>| own.scheduler().config().glibc.is_none();
+    Carrier::current_worker().is_some() && Context::with_current(|own| own.is_some_and(shares))
+}
 
 /// Has reports say that the task was spawned by the call in progress that returns to `address`.
 #[inline]

@@ -53,7 +53,6 @@
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-mod buffer;
 pub mod fs;
 pub mod io;
 #[cfg(feature = "metrics")]
@@ -62,7 +61,6 @@ pub mod net;
 pub mod os;
 pub mod process;
 pub mod reactor;
-mod read_ahead;
 mod sys;
 pub mod time;
 #[cfg(feature = "web")]

@@ -14,7 +14,7 @@ pub use std::os::{fd, raw};
 
 pub use crate::sys::os::*;
 
-/// `std::os::unix`. There is no `thread` module, since a task has no `pthread_t`.
+/// `std::os::unix`. There is no `thread` module, since the kernel does not know a task's `pthread_t`.
 ///
 /// ```
 /// use sapwood::os::unix::{io::AsRawFd, net::UnixStream};
@@ -77,31 +77,23 @@ pub mod unix {
             PermissionsExt,
         };
 
-        crate::fs::offloaded! { std::os::unix::fs:
+        crate::fs::changes! { std::os::unix::fs:
             /// Changes a file's owner or group.
             fn chown(path: P; uid: Option<u32>, gid: Option<u32>) -> ();
+            /// Changes the process's root directory.
+            fn chroot(path: P) -> ();
             /// Changes an owner or group without following a final symbolic link.
             fn lchown(path: P; uid: Option<u32>, gid: Option<u32>) -> ();
             /// Makes `link` a symbolic link to `original`.
             fn symlink(original: P, link: Q) -> ();
         }
 
-        /// Changes the process's root directory.
-        ///
-        /// See [`std::os::unix::fs::chroot`].
-        pub fn chroot<P: AsRef<std::path::Path>>(path: P) -> std::io::Result<()> {
-            let path = path.as_ref().to_owned();
-            crate::fs::offload(move || {
-                std::os::unix::fs::chroot(path).inspect(|()| crate::fs::forget_root())
-            })
-        }
-
         /// Changes an open file's owner or group.
         ///
         /// See [`std::os::unix::fs::fchown`].
         pub fn fchown<F: AsFd>(fd: F, uid: Option<u32>, gid: Option<u32>) -> std::io::Result<()> {
-            let fd = fd.as_fd().try_clone_to_owned()?;
-            crate::fs::offload(move || std::os::unix::fs::fchown(fd, uid, gid))
+            let fd = fd.as_fd();
+            crate::fs::complete(move || std::os::unix::fs::fchown(fd, uid, gid))
         }
     }
 

@@ -58,11 +58,14 @@ pub fn park_compute(params: Params) -> Report {
     meter.finish().with_checksum(expected)
 }
 
-/// Returns once `count` new tasks have started. They stay parked for good.
-pub fn park_tasks(count: usize) {
+/// Returns once the new tasks have started. They stay parked for good.
+pub fn park_tasks(params: &Params) {
+    let (count, allocates) = (params.tasks(), params.allocates);
     let started = Countdown::new(count);
     for _ in 0..count {
         thread::spawn(move || {
+            // So that the allocator makes what it keeps for a thread.
+            drop(std::hint::black_box(allocates.then(|| vec![0_u8; 100])));
             started.arrive();
             loop {
                 thread::park();
@@ -74,13 +77,13 @@ pub fn park_tasks(count: usize) {
 
 pub fn memory(params: Params) -> Report {
     let before = footprint();
-    park_tasks(params.tasks());
+    park_tasks(&params);
     Report::default().with("bytes", (footprint() - before) / params.tasks() as f64)
 }
 
 pub fn start(params: Params) -> Report {
     let mut meter = Meter::start(&params);
-    park_tasks(params.tasks());
+    park_tasks(&params);
     meter.count(params.tasks());
     meter.finish()
 }

@@ -2,7 +2,7 @@
 //!
 //! The including crate supplies `fs` and `native` at its root.
 
-use std::io::{BufRead, BufReader, Seek, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::parent_id;
 
 use bench_kit::work::{BLOCKS, FILE_CALLS, LINES, RECORD, SMALL_FILE, TRIPS};
@@ -22,6 +22,7 @@ pub fn run(params: Params) -> Report {
         Workload::FsMetadata => metadata(params),
         Workload::FsLines => lines(params),
         Workload::FsRecords => records(params),
+        Workload::FsCreate => create(params),
         _ => blocking::run(params),
     }
 }
@@ -93,12 +94,21 @@ fn lines(params: Params) -> Report {
 fn records(params: Params) -> Report {
     let (path, record) = (file_with(&[]), record());
     let mut meter = Meter::start(&params);
-    let mut file = fs::File::create(&path).unwrap();
+    let mut file = fs::File::options().append(true).open(&path).unwrap();
     while meter.batch(LINES) {
         file.set_len(0).unwrap();
-        file.rewind().unwrap();
         (0..LINES).for_each(|_| file.write_all(&record).unwrap());
         assert_eq!(file.metadata().unwrap().len(), (LINES * RECORD) as u64);
     }
     meter.finish()
+}
+
+fn create(params: Params) -> Report {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("file");
+    repeat(params, FILE_CALLS, || {
+        drop(fs::File::create(&path).unwrap());
+        assert!(fs::metadata(&path).unwrap().is_file());
+        fs::remove_file(&path).unwrap();
+    })
 }

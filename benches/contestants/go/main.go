@@ -75,6 +75,7 @@ func main() {
 		"fs-metadata":      {fsMetadata, 0},
 		"fs-lines":         {fsLines, 0},
 		"fs-records":       {fsRecords, 0},
+		"fs-create":        {fsCreate, 0},
 	}[os.Args[1]]
 	check(known, fmt.Sprintf("this contestant has no %q workload", os.Args[1]))
 	if *tasks > 0 {

@@ -3,7 +3,6 @@ package main
 import (
 	"bufio"
 	"bytes"
-	"io"
 	"os"
 	"syscall"
 )
@@ -100,12 +99,10 @@ func fsRecords(int) {
 	path, record := fileWith(nil), record()
 	defer os.Remove(path)
 	m := startMeter()
-	file, err := os.Create(path)
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
 	must(err)
 	for m.batch(lines) {
 		must(file.Truncate(0))
-		_, err = file.Seek(0, io.SeekStart)
-		must(err)
 		for range lines {
 			_, err = file.Write(record)
 			must(err)
@@ -115,4 +112,20 @@ func fsRecords(int) {
 		check(found.Size() == lines*recordSize, "wrong length")
 	}
 	m.finish()
+}
+
+func fsCreate(int) {
+	dir, err := os.MkdirTemp("", "")
+	must(err)
+	defer os.Remove(dir)
+	path := dir + "/file"
+	repeat(fileCalls, func() {
+		file, err := os.Create(path)
+		must(err)
+		must(file.Close())
+		found, err := os.Stat(path)
+		must(err)
+		check(found.Mode().IsRegular(), "not a file")
+		must(os.Remove(path))
+	})
 }

@@ -21,7 +21,7 @@ const (
 	fileCalls   = 100
 	smallFile   = 4096
 	lines       = 10_000
-	recordSize  = 64
+	recordSize  = 100
 	relayGap    = 100 * time.Microsecond
 	tinyJob     = 11_000
 	shortJob    = 500_000

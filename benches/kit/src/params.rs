@@ -56,6 +56,9 @@ pub struct Params {
     /// Include the start of the tasks in the time (ring)
     #[arg(long)]
     pub cold: bool,
+    /// Have each task allocate once (memory)
+    #[arg(long)]
+    pub allocates: bool,
     /// Let one parent start all the tasks (skew)
     #[arg(long)]
     pub flat: bool,

@@ -34,7 +34,7 @@ pub const SMALL_FILE: usize = 4096;
 /// Lines in the file that is read or written line by line.
 pub const LINES: usize = 10_000;
 /// Bytes in one of those lines.
-pub const RECORD: usize = 64;
+pub const RECORD: usize = 100;
 
 /// Steps of [`compute`] for an actor's message: about 1 µs.
 pub const MESSAGE_JOB: usize = 550;

@@ -81,6 +81,8 @@ pub enum Workload {
     FsLines,
     /// Write small records to a file, without a buffer (not tokio or may)
     FsRecords,
+    /// Create a file, ask about it and remove it
+    FsCreate,
     /// An echo with read timeouts against one without (Sapwood only)
     ReadTimeout,
     /// Park and wake through the C ABI against the same in Rust (Sapwood only)

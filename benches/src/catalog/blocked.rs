@@ -4,7 +4,7 @@ use crate::contestant::Contestant;
 use crate::contestant::Contestant::{Go, Sapwood, Small, Threads};
 use crate::experiment::Target::Times;
 use crate::experiment::Unit::Nanos;
-use crate::experiment::{Experiment, Row, Squeeze};
+use crate::experiment::{Experiment, Row};
 
 const CONTESTANTS: &[Contestant] = &[Sapwood, Small, Go, Threads];
 
@@ -38,20 +38,17 @@ pub fn blocked() -> Vec<Experiment> {
     for (workload, label) in [
         ("fs-read", "`fs::read` of 4 KiB"),
         ("fs-metadata", "`fs::metadata`"),
+        ("fs-records", "Appending 100 bytes"),
+        ("fs-create", "Create, `metadata` and remove"),
     ] {
-        let idle = experiment(workload, workload);
-        let busy = experiment(&format!("{workload}-busy"), workload).squeeze(Squeeze::BusyCores);
-        for (experiment, setting) in [(idle, ""), (busy, ", every core busy")] {
-            let row = |suffix: &str, figure: &str| {
-                Row::new(format!("{label}{setting}{suffix}"), figure, Nanos).target(Times(1.3))
-            };
-            let (wall, cpu) = (row("", "wall_ns"), row(", CPU", "cpu_ns"));
-            experiments.push(experiment.row(wall).row(cpu));
-        }
+        let row = |suffix: &str, figure: &str| {
+            Row::new(format!("{label}{suffix}"), figure, Nanos).target(Times(1.1))
+        };
+        let files = Experiment::new(format!("files/{workload}"), workload);
+        let files = files.among(CONTESTANTS);
+        experiments.push(files.row(row("", "wall_ns")).row(row(", CPU", "cpu_ns")));
     }
-    experiments.extend([
-        timed("fs-lines", Row::time("Reading a file, time a line")),
-        timed("fs-records", Row::time("Writing a record of 64 bytes")),
-    ]);
+    let lines = Experiment::new("files/fs-lines", "fs-lines").among(CONTESTANTS);
+    experiments.push(lines.row(Row::time("Reading a file, time a line")));
     experiments
 }

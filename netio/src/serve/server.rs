@@ -11,6 +11,7 @@ use super::accept::{AcceptLoop, OpenListener, Settings};
 use super::closer::Closer;
 use super::listener::Listener;
 use super::{Cap, Counters, Shutdown};
+use crate::mode::Control;
 use crate::{TcpListener, ToSocketAddrs};
 
 const DEFAULT_CAP: usize = 512;
@@ -97,7 +98,8 @@ impl Builder {
         Err(failure)
     }
 
-    /// Takes over a TCP or Unix listener, bound here or inherited, and sets its backlog.
+    /// Takes over a TCP or Unix listener, bound here or inherited, and sets its backlog. It sets
+    /// `O_NONBLOCK`, which duplicates of the descriptor share.
     pub fn adopt<L: Listener>(self, listener: L) -> io::Result<Server<L>> {
         listener
             .descriptor()
@@ -109,6 +111,7 @@ impl Builder {
                     format!("cannot listen on the adopted descriptor: {error}"),
                 )
             })?;
+        listener.descriptor().hand_over(Control::Forced);
         Ok(Server {
             listener: OpenListener::new(listener, &self.settings.shutdown),
             counters: Counters::adding_to(self.totals),

@@ -97,7 +97,7 @@ impl Shutdown {
         if simulation::is_active() {
             return Ok(());
         }
-        let hangup = (!crate::sys::is_ignored(SIGHUP)).then_some(SIGHUP);
+        let hangup = (!crate::signal::is_ignored(SIGHUP)).then_some(SIGHUP);
         let mut signals = Signals::new([SIGTERM, SIGINT].into_iter().chain(hangup))?;
         let shutdown = self.clone();
         std::thread::Builder::new()
@@ -107,6 +107,8 @@ impl Shutdown {
                 while signals.recv().is_err() {
                     std::thread::sleep(Duration::from_millis(100));
                 }
+                // Or a second signal would end the process in the middle of the drain.
+                std::mem::forget(signals);
                 shutdown.request();
             })?;
         Ok(())

@@ -44,10 +44,7 @@ impl TcpListener {
             socket.bind(&address.into())?;
             socket.listen(backlog)
         })?;
-        Ok(TcpListener {
-            inner,
-            placeholder: Placeholder::new(),
-        })
+        Ok(TcpListener::around(inner))
     }
 
     /// Waits for a connection, and returns it with the address of its other end.
@@ -75,8 +72,7 @@ impl TcpListener {
 
     /// Chooses whether an `accept` that would park fails with `WouldBlock` instead.
     pub fn set_nonblocking(&self, nonblocking: bool) -> io::Result<()> {
-        self.inner.set_nonblocking(nonblocking);
-        Ok(())
+        self.inner.set_nonblocking(nonblocking)
     }
 
     /// Removes and returns the socket's pending error (`SO_ERROR`).
@@ -96,7 +92,7 @@ impl TcpListener {
 }
 
 bound_socket!(TcpListener);
-socket_conversions!(TcpListener, std::net::TcpListener);
+socket_conversions!(TcpListener, std::net::TcpListener, Forced);
 
 /// The endless iterator of [`TcpListener::incoming`].
 #[derive(Debug)]

@@ -146,7 +146,7 @@ impl TcpStream {
 }
 
 stream_io!(TcpStream, &TcpStream);
-socket_conversions!(TcpStream, std::net::TcpStream);
+socket_conversions!(TcpStream, std::net::TcpStream, Ignored);
 
 impl From<OwnedFd> for TcpStream {
     fn from(fd: OwnedFd) -> TcpStream {

@@ -35,26 +35,24 @@ impl UnixDatagram {
     #[inline(never)]
     pub fn bind_addr(address: &SocketAddr) -> io::Result<UnixDatagram> {
         simulation::refuse(NAMED)?;
-        net::UnixDatagram::bind_addr(address).map(UnixDatagram::from)
+        net::UnixDatagram::bind_addr(address)
+            .map(Descriptor::of_new)
+            .map(UnixDatagram::around)
     }
 
     /// A socket with no address.
     #[inline(never)]
     pub fn unbound() -> io::Result<UnixDatagram> {
         simulation::refuse(NAMED)?;
-        net::UnixDatagram::unbound().map(UnixDatagram::from)
+        net::UnixDatagram::unbound()
+            .map(Descriptor::of_new)
+            .map(UnixDatagram::around)
     }
 
     /// Two unnamed sockets, each the other's peer.
     #[inline(never)]
     pub fn pair() -> io::Result<(UnixDatagram, UnixDatagram)> {
-        let admit = |socket| {
-            let UnixDatagram { inner, placeholder } = UnixDatagram::from(socket);
-            UnixDatagram {
-                inner: inner.admitted(),
-                placeholder,
-            }
-        };
+        let admit = |socket| UnixDatagram::around(Descriptor::of_new(socket).admitted());
         net::UnixDatagram::pair().map(|(near, far)| (admit(near), admit(far)))
     }
 
@@ -83,8 +81,10 @@ impl UnixDatagram {
     /// Like [`recv`](Self::recv), and names the sender.
     pub fn recv_from(&self, buf: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
         self.inner.io(Interest::Read, |socket| {
-            let mut receive =
-                || sys::as_std(socket, |socket: &net::UnixDatagram| socket.recv_from(buf));
+            let mut receive = || {
+                let (length, sender) = sys::recv_from(socket.kernel(), buf, 0)?;
+                io::Result::Ok((length, sys::std_unix_address(&sender)?))
+            };
             match receive() {
                 // Only a blocking call is told that reading has been shut down.
                 Err(error)
@@ -128,4 +128,4 @@ impl UnixDatagram {
 }
 
 bound_socket!(UnixDatagram);
-super::unix_socket!(UnixDatagram, net::UnixDatagram);
+super::unix_socket!(UnixDatagram, net::UnixDatagram, Ignored);

@@ -32,15 +32,13 @@ impl UnixListener {
     #[inline(never)]
     pub fn bind_addr(address: &SocketAddr) -> io::Result<UnixListener> {
         if !simulation::is_active() {
-            return net::UnixListener::bind_addr(address).map(UnixListener::from);
+            let listener = net::UnixListener::bind_addr(address)?;
+            return Ok(UnixListener::around(Descriptor::of_new(listener)));
         }
         let inner = Descriptor::socket(Domain::UNIX, Type::STREAM)?;
         inner.get_ref().bind(&sys::unix_address(address)?)?;
         inner.get_ref().listen(BACKLOG)?;
-        Ok(UnixListener {
-            inner,
-            placeholder: Placeholder::new(),
-        })
+        Ok(UnixListener::around(inner))
     }
 
     /// Waits for a connection, and returns it with the address of its other end.
@@ -52,7 +50,8 @@ impl UnixListener {
         let (stream, peer) = self
             .inner
             .accept(|socket| sys::as_std(socket, net::UnixListener::accept))?;
-        Ok((stream.into(), peer))
+        let inner = Descriptor::of_new(stream);
+        Ok((UnixStream { inner }, peer))
     }
 
     /// Accepts for ever, after errors too.
@@ -67,8 +66,7 @@ impl UnixListener {
 
     /// Makes `accept` fail with `WouldBlock` where it would park, or park again.
     pub fn set_nonblocking(&self, nonblocking: bool) -> io::Result<()> {
-        self.inner.set_nonblocking(nonblocking);
-        Ok(())
+        self.inner.set_nonblocking(nonblocking)
     }
 
     /// Takes the error that `SO_ERROR` holds.
@@ -78,7 +76,7 @@ impl UnixListener {
 }
 
 bound_socket!(UnixListener);
-super::unix_socket!(UnixListener, net::UnixListener);
+super::unix_socket!(UnixListener, net::UnixListener, Forced);
 
 impl<'a> IntoIterator for &'a UnixListener {
     type Item = io::Result<UnixStream>;

@@ -11,7 +11,7 @@ pub use stream::UnixStream;
 /// Writes what every Unix socket has, for a type with a field `inner: Descriptor<Socket>` whose
 /// counterpart is `$std`.
 macro_rules! unix_socket {
-    ($type:ident, $std:ty) => {
+    ($type:ident, $std:ty, $control:ident) => {
         impl $type {
             /// The address of this socket.
             pub fn local_addr(&self) -> std::io::Result<std::os::unix::net::SocketAddr> {
@@ -22,7 +22,7 @@ macro_rules! unix_socket {
             }
         }
 
-        $crate::socket::socket_conversions!($type, $std);
+        $crate::socket::socket_conversions!($type, $std, $control);
     };
 }
 use unix_socket;

@@ -43,7 +43,8 @@ impl UnixStream {
             };
             return pair.map(|pair| pair.map(stream).into());
         }
-        net::UnixStream::pair().map(|(near, far)| (near.into(), far.into()))
+        let pair = <[_; 2]>::from(net::UnixStream::pair()?).map(Descriptor::of_new);
+        Ok(pair.map(|inner| UnixStream { inner }).into())
     }
 
     /// A short read may have stopped at ancillary data.
@@ -81,7 +82,7 @@ impl UnixStream {
 }
 
 stream_io!(UnixStream, &UnixStream);
-super::unix_socket!(UnixStream, net::UnixStream);
+super::unix_socket!(UnixStream, net::UnixStream, Ignored);
 
 impl From<OwnedFd> for UnixStream {
     fn from(fd: OwnedFd) -> UnixStream {

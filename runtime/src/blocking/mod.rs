@@ -9,7 +9,7 @@ use std::io;
 
 pub use job::BlockingJob;
 pub use pool::BlockingPool;
-pub use scoped::blocking_scoped;
+pub use scoped::{blocking_scoped, run_scoped};
 
 use crate::Deadline;
 

@@ -1,8 +1,10 @@
 //! A blocking call that borrows from its caller.
 #![allow(unsafe_code)]
 
+use super::{BlockingJob, BlockingPool};
 use crate::host;
 use crate::task::Carrier;
+use std::io;
 
 /// Like [`blocking`](super::blocking), for a closure that borrows from the caller.
 ///
@@ -28,18 +30,35 @@ use crate::task::Carrier;
 ///
 /// If `work` panics, or if the pool has no thread and cannot start one.
 pub fn blocking_scoped<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    scoped(&super::POOL, work).unwrap_or_else(|(_, error)| panic!("{error}"))
+}
+
+/// [`blocking_scoped`] on `pool`. If that has no thread and cannot start one, `work` comes back.
+pub fn run_scoped<T: Send, F: FnOnce() -> T + Send>(
+    pool: &'static BlockingPool,
+    work: F,
+) -> Result<T, F> {
+    scoped(pool, work).map_err(|(work, _)| work)
+}
+
+fn scoped<T: Send, F: FnOnce() -> T + Send>(
+    pool: &'static BlockingPool,
+    work: F,
+) -> Result<T, (F, io::Error)> {
     let (mut work, mut result) = (Some(work), None);
     let mut call = || result = work.take().map(|work| work());
     let (loan, _lender) = (host::lend(), Carrier::count_lender());
     let call = Borrowed::new(&mut call);
-    // SAFETY: `blocking` returns or unwinds only once the job has run or has been dropped unstarted,
-    // and `call` is not used meanwhile. The job holds a raw pointer, which may dangle afterwards.
-    let job = move || unsafe { call.run() };
-    super::blocking(move || {
+    let job = pool.submit(move || {
         let _loan = loan;
-        job();
+        // SAFETY: `join` returns or unwinds only once the job has run, one that is refused never runs,
+        // and `call` is not used meanwhile. The job holds a raw pointer, which may dangle afterwards.
+        unsafe { call.run() };
     });
-    result.expect("the job has run")
+    match job.map(BlockingJob::join) {
+        Ok(()) => Ok(result.expect("the job has run")),
+        Err(error) => Err((work.expect("the job has not run"), error)),
+    }
 }
 
 /// A pointer to a closure, without its lifetime.

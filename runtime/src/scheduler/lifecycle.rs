@@ -72,7 +72,7 @@ impl Scheduler {
             placed: AtomicUsize::new(0),
             monitor: Default::default(),
             stacks: Pool::new(config.guard_size, config.glibc, count + 1),
-            out_of_stacks: AtomicBool::new(false),
+            proven_stack: AtomicUsize::new(0),
             waiting_for_thread: Default::default(),
             gate: Arc::default(),
             shutdown: Shutdown::default(),

@@ -53,7 +53,7 @@ use crossbeam_utils::CachePadded;
 use remote::Remote;
 use std::any::Any;
 use std::io;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 use worker::Worker;
 
@@ -71,8 +71,8 @@ pub(crate) struct Scheduler {
     placed: AtomicUsize,
     monitor: monitor::MonitorWaker,
     pub(crate) stacks: Pool,
-    /// A task could not be given a stack, so spawns check first.
-    out_of_stacks: AtomicBool,
+    /// The largest stack that has been had since a task last got none. A spawn that wants more checks.
+    proven_stack: AtomicUsize,
     /// New tasks for whose descriptors no thread could be started.
     waiting_for_thread: Injector<Runnable>,
     gate: Arc<Gate>,

@@ -96,7 +96,7 @@ impl Worker {
             scheduler.waiting_for_thread.push(task);
             return None;
         }
-        scheduler.out_of_stacks.store(true, Relaxed);
+        scheduler.proven_stack.store(0, Relaxed);
         scheduler.remove_resident(task.task());
         self.fail(task.task().clone(), error);
         None

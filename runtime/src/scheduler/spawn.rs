@@ -34,12 +34,10 @@ impl Context {
             Backend::Green if migrates => Kind::Migrating,
             Backend::Green => Kind::Pinned,
         };
-        if kind != Kind::Thread && scheduler.out_of_stacks.load(Relaxed) {
-            // A green task gets its stack at its first run, too late to tell its spawner. So after
-            // one has failed, spawns check that there is a stack to be had.
-            let stack = scheduler.stacks.take_for_task(stack_size)?;
-            scheduler.stacks.give(stack);
-            scheduler.out_of_stacks.store(false, Relaxed);
+        if kind != Kind::Thread && stack_size > scheduler.proven_stack.load(Relaxed) {
+            // A green task gets its stack at its first run, too late to tell its spawner.
+            scheduler.stacks.check_for_task(stack_size)?;
+            scheduler.proven_stack.fetch_max(stack_size, Relaxed);
         }
         let settings = Settings {
             kind,

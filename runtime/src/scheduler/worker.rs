@@ -7,7 +7,7 @@ use crate::Deadline;
 use crate::reactor::Driver;
 use crate::stack::{Cache, Stack};
 use crate::support::per_thread::{self, PerThread, Word};
-use crate::sys::ThreadProbe;
+use crate::sys::{self, ThreadProbe};
 use crate::task::green::{Outcome, Runnable};
 use crate::task::{self, Carrier, Counter, Route, current, overflow};
 use crate::world::{self, Membership};
@@ -121,7 +121,7 @@ impl Worker {
     /// again, and false when its thread must exit.
     fn stand_by(&self) -> bool {
         let (scheduler, life) = (self.scheduler(), &self.remote.life);
-        let exit_at = Deadline::after(STANDBY);
+        let mut exit_at = Deadline::after(STANDBY);
         if scheduler.has_ended() {
             life.advance(Phase::Active, Phase::Standby);
         }
@@ -131,7 +131,11 @@ impl Worker {
                 Some(task) => scheduler.inject(task),
                 None => {
                     self.flush_stacks();
-                    let is_late = exit_at.has_passed();
+                    // A child may have asked to be killed when the thread that started it ends.
+                    let mut is_late = exit_at.has_passed();
+                    if is_late && sys::thread_has_children() {
+                        (is_late, exit_at) = (false, Deadline::after(STANDBY));
+                    }
                     let has_timers = self.remote.driver.timers().earliest() != Deadline::NEVER;
                     let may_exit = scheduler.has_ended() || (is_late && !has_timers);
                     if may_exit && life.advance(Phase::Standby, Phase::Exiting) {

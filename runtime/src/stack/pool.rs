@@ -86,6 +86,16 @@ impl Pool {
         self.take_with(size, self.glibc)
     }
 
+    /// Fails if there is no memory for such a stack.
+    pub(crate) fn check_for_task(&self, size: usize) -> io::Result<()> {
+        let shape = self.shape(size, self.glibc);
+        if self.class(shape, |class| class.warm.is_empty()) {
+            let stacks = self.take_cold(shape, 1)?;
+            stacks.into_iter().for_each(|stack| self.give_cold(stack));
+        }
+        Ok(())
+    }
+
     fn take_with(&self, size: usize, glibc: Option<&Glibc>) -> io::Result<Stack> {
         let shape = self.shape(size, glibc);
         if let Some(stack) = self.class(shape, |class| class.take_warm(1).next()) {

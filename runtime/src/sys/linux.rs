@@ -118,8 +118,41 @@ pub(super) fn set_thread_name(name: &std::ffi::CStr) {
     unsafe { libc::prctl(libc::PR_SET_NAME, name.as_ptr()) };
 }
 
+/// Whether a process that the calling thread has started is still running.
+pub(crate) fn thread_has_children() -> bool {
+    // Without `WEXITED`, those that have ended do not count. Nothing is waited for or collected.
+    let flags = libc::WSTOPPED | libc::WNOHANG | libc::WNOWAIT | libc::__WNOTHREAD;
+    // SAFETY: all zeroes is a valid `siginfo_t`, which the call overwrites.
+    unsafe { libc::waitid(libc::P_ALL, 0, &mut mem::zeroed(), flags) == 0 }
+}
+
 /// The calling OS thread's own stack.
 pub(crate) fn thread_stack() -> io::Result<Range<usize>> {
+    main_stack().map_or_else(stack_from_libc, Ok)
+}
+
+/// For this one stack glibc reads `/proc`, and musl tells only how far it has grown.
+fn main_stack() -> Option<Range<usize>> {
+    /// The kernel keeps at least this free for a stack without a limit.
+    const UNLIMITED: usize = 128 << 20;
+    // SAFETY: all zeroes is a valid `rlimit`. The program's name is a string at the top of the stack.
+    let (size, top) = unsafe {
+        let (mut limit, name) = (mem::zeroed(), libc::getauxval(libc::AT_EXECFN) as usize);
+        if name == 0 || libc::getrlimit(libc::RLIMIT_STACK, &mut limit) != 0 {
+            return None;
+        }
+        let size = Some(limit.rlim_cur).filter(|&size| size != libc::RLIM_INFINITY);
+        let end = name + libc::strlen(ptr::with_exposed_provenance(name));
+        (
+            size.map_or(UNLIMITED, |size| size as usize),
+            end.next_multiple_of(super::page_size()),
+        )
+    };
+    let stack = top.saturating_sub(size)..top;
+    (is_main_thread() && stack.contains(&super::stack_pointer())).then_some(stack)
+}
+
+fn stack_from_libc() -> io::Result<Range<usize>> {
     let (mut low, mut size) = (ptr::null_mut(), 0);
     // SAFETY: the attributes are read and destroyed only if they were initialised.
     unsafe {

@@ -53,6 +53,11 @@ pub(super) fn set_thread_name(name: &std::ffi::CStr) {
     unsafe { libc::pthread_setname_np(name.as_ptr()) };
 }
 
+/// No child here depends on the thread that started it.
+pub(crate) fn thread_has_children() -> bool {
+    false
+}
+
 /// The calling OS thread's own stack.
 pub(crate) fn thread_stack() -> io::Result<Range<usize>> {
     // SAFETY: both calls only read the calling thread's record.

@@ -37,7 +37,7 @@ pub(crate) use glibc::{
 pub(crate) use interpose::{Interceptor, intercept, unintercepted};
 pub(crate) use os::{
     ThreadProbe, has_guard_markers, is_main_thread, object_at, release_free_heap, thread_count,
-    thread_stack,
+    thread_has_children, thread_stack,
 };
 pub(crate) use poller::{Events, Poller, explain_watch_error};
 pub(crate) use thread::{Joinable, ThreadStack, start_thread};

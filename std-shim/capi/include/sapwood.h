@@ -552,18 +552,18 @@ enum sapwood_status sapwood_wait_ready(int fd, uint32_t interest, sapwood_timeou
 // Makes a handle that owns `fd`, which no other handle may own. After a failure it is still the
 // caller's.
 //
-// A TCP, UDP or Unix socket becomes a stream, listener or datagram socket, and is made non-blocking.
-// A regular file, directory or block device becomes a file. Anything else, such as a terminal, is
-// read and written as a pipe, and its mode is left as it is.
-enum sapwood_status sapwood_fd_adopt(int fd,
-                                     sapwood_handle *out);
+// A TCP, UDP or Unix socket becomes a stream, listener or datagram socket. A regular file,
+// directory or block device becomes a file. Anything else, such as a terminal, is read and written
+// as a pipe. A listener is made non-blocking. Any other keeps its mode, and calls wait even so.
+enum sapwood_status sapwood_fd_adopt(int fd, sapwood_handle *out);
 
 // Stores the descriptor of a socket, pipe or file, for calls such as `setsockopt`. It lasts until
-// the handle is closed. Neither close it nor change its `O_NONBLOCK`.
+// the handle is closed, and may be duplicated. Neither close it nor change its `O_NONBLOCK`.
 enum sapwood_status sapwood_fd_borrow(sapwood_handle handle, int *out);
 
 // Closes the handle of a socket, pipe or file, and stores its descriptor, which is now the caller's.
-// A socket is left in blocking mode and, unlike with `sapwood_close`, is not shut down.
+// It is in blocking mode, unless it was adopted in another. Unlike with `sapwood_close`, a socket is
+// not shut down.
 // `SAPWOOD_INVALID` while another call uses the handle.
 enum sapwood_status sapwood_fd_release(sapwood_handle handle,
                                        int *out);
@@ -828,7 +828,7 @@ enum sapwood_status sapwood_server_run_with(sapwood_handle server,
 enum sapwood_status sapwood_server_stop(sapwood_handle server);
 
 // Subscribes to `signal`. Each subscription sees every arrival, and a handler that was installed
-// earlier still runs. The signal's default action stops, and closing does not bring it back.
+// earlier still runs. The signal's default action stops until its last subscription is closed.
 // `SIGKILL`, `SIGSTOP`, `SIGILL`, `SIGFPE`, `SIGSEGV` and `SIGBUS` are `SAPWOOD_INVALID`.
 enum sapwood_status sapwood_signal_new(int signal, sapwood_handle *out);
 
@@ -867,8 +867,7 @@ enum sapwood_status sapwood_read(sapwood_handle source,
 // Writes all `size` bytes to a stream, pipe or file. `count`, unless null, gets how many were
 // written, even after a failure. With no reader left it fails with `EPIPE`, and raises no signal.
 //
-// A write to a file that the system has begun cannot be taken back, so its bytes count as written.
-// If it then fails, the next call on the file says so, `sapwood_close` included.
+// A write to a file is never refused or given up for a timeout or a cancellation.
 enum sapwood_status sapwood_write(sapwood_handle sink,
                                   const void *data,
                                   size_t size,

@@ -1,7 +1,7 @@
 //! The objects that own a descriptor, and passing descriptors to and from the host.
 
 use std::ffi::c_int;
-use std::io::{self, Write};
+use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
 
@@ -10,7 +10,6 @@ use sapwood_netio::{
     PipeReader, PipeWriter, TcpListener, TcpStream, UdpSocket, UnixDatagram, UnixListener,
     UnixStream,
 };
-use sapwood_runtime::cancel;
 use sapwood_runtime::reactor::{self, Interest};
 
 use crate::handle::{self, Handle, Object};
@@ -48,7 +47,7 @@ impl Object for Descriptor {
             Self::Unix(socket) => socket.close()?,
             Self::UnixListener(socket) => socket.close()?,
             Self::UnixDatagram(socket) => socket.close()?,
-            Self::File(_) => self.finish_writes()?,
+            Self::File(_) => {}
             Self::Reader(reader) => reader.close(),
             Self::Writer(writer) => writer.close(),
             Self::Duplex(reader, writer) => {
@@ -80,17 +79,20 @@ impl Descriptor {
     /// Wraps a descriptor of the given kind. A failure hands it back.
     pub(crate) fn new(fd: OwnedFd, kind: Kind) -> std::result::Result<Self, (OwnedFd, io::Error)> {
         Ok(match kind {
-            Kind::Tcp => Self::Tcp(fd.into()),
-            Kind::TcpListener => Self::TcpListener(fd.into()),
-            Kind::Udp => Self::Udp(fd.into()),
-            Kind::Unix => Self::Unix(fd.into()),
-            Kind::UnixListener => Self::UnixListener(fd.into()),
-            Kind::UnixDatagram => Self::UnixDatagram(fd.into()),
+            Kind::Tcp => Self::Tcp(TcpStream::always_waiting(fd)),
+            Kind::TcpListener => Self::TcpListener(TcpListener::always_waiting(fd)),
+            Kind::Udp => Self::Udp(UdpSocket::always_waiting(fd)),
+            Kind::Unix => Self::Unix(UnixStream::always_waiting(fd)),
+            Kind::UnixListener => Self::UnixListener(UnixListener::always_waiting(fd)),
+            Kind::UnixDatagram => Self::UnixDatagram(UnixDatagram::always_waiting(fd)),
             Kind::File => Self::File(fd.into()),
-            Kind::Other { write: false, .. } => Self::Reader(fd.into()),
-            Kind::Other { read: false, .. } => Self::Writer(fd.into()),
+            Kind::Other { write: false, .. } => Self::Reader(PipeReader::always_waiting(fd)),
+            Kind::Other { read: false, .. } => Self::Writer(PipeWriter::always_waiting(fd)),
             Kind::Other { .. } => match sys::duplicate(fd.as_fd()) {
-                Ok(duplicate) => Self::Duplex(fd.into(), duplicate.into()),
+                Ok(duplicate) => Self::Duplex(
+                    PipeReader::always_waiting(fd),
+                    PipeWriter::always_waiting(duplicate),
+                ),
                 Err(error) => return Err((fd, error)),
             },
         })
@@ -98,7 +100,6 @@ impl Descriptor {
 
     /// Closes `handle` and gives up its descriptor, in blocking mode if Sapwood had changed that.
     pub(crate) fn release(handle: Handle) -> Result<OwnedFd> {
-        handle::get::<Descriptor>(handle)?.finish_writes()?;
         Ok(match handle::take(handle)? {
             Self::Tcp(socket) => socket.into(),
             Self::TcpListener(socket) => socket.into(),
@@ -110,14 +111,6 @@ impl Descriptor {
             Self::Reader(reader) | Self::Duplex(reader, _) => reader.into(),
             Self::Writer(writer) => writer.into(),
         })
-    }
-
-    /// Waits for a write to a file that went on after its caller gave up, and reports its failure.
-    fn finish_writes(&self) -> io::Result<()> {
-        match self {
-            Self::File(file) => cancel::shield(|| { file }.flush()),
-            _ => Ok(()),
-        }
     }
 
     /// The descriptor to watch for `interest`, unless it is not open in that direction.
@@ -176,9 +169,9 @@ pub unsafe extern "C" fn sapwood_wait_ready(fd: c_int, interest: u32, timeout: T
 /// Makes a handle that owns `fd`, which no other handle may own. After a failure it is still the
 /// caller's.
 ///
-/// A TCP, UDP or Unix socket becomes a stream, listener or datagram socket, and is made non-blocking.
-/// A regular file, directory or block device becomes a file. Anything else, such as a terminal, is
-/// read and written as a pipe, and its mode is left as it is.
+/// A TCP, UDP or Unix socket becomes a stream, listener or datagram socket. A regular file,
+/// directory or block device becomes a file. Anything else, such as a terminal, is read and written
+/// as a pipe. A listener is made non-blocking. Any other keeps its mode, and calls wait even so.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sapwood_fd_adopt(
     fd: c_int,
@@ -196,7 +189,7 @@ pub unsafe extern "C" fn sapwood_fd_adopt(
 }
 
 /// Stores the descriptor of a socket, pipe or file, for calls such as `setsockopt`. It lasts until
-/// the handle is closed. Neither close it nor change its `O_NONBLOCK`.
+/// the handle is closed, and may be duplicated. Neither close it nor change its `O_NONBLOCK`.
 #[unsafe(no_mangle)]
 pub extern "C" fn sapwood_fd_borrow(
     handle: Handle,
@@ -210,7 +203,8 @@ pub extern "C" fn sapwood_fd_borrow(
 }
 
 /// Closes the handle of a socket, pipe or file, and stores its descriptor, which is now the caller's.
-/// A socket is left in blocking mode and, unlike with `sapwood_close`, is not shut down.
+/// It is in blocking mode, unless it was adopted in another. Unlike with `sapwood_close`, a socket is
+/// not shut down.
 /// `SAPWOOD_INVALID` while another call uses the handle.
 #[unsafe(no_mangle)]
 pub extern "C" fn sapwood_fd_release(

@@ -29,7 +29,7 @@ fn with_file<T>(
     }
 }
 
-/// A `File` would read a FIFO or a terminal on a thread, where no `select` or close could reach.
+/// A FIFO or a terminal becomes a pipe, whose calls a close can end.
 fn classify(file: File) -> io::Result<Descriptor> {
     // The file is open, so it is too late for a timeout to mean that nothing happened.
     let kind = sapwood::cancel::shield(|| file.metadata())?.file_type();

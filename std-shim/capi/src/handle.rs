@@ -9,7 +9,6 @@ use std::any::Any;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use sapwood_runtime::internal::{SegmentedTable, ShortLock};
 
 use crate::pointer::required;
@@ -20,6 +19,11 @@ pub type Handle = u64;
 
 /// Something that a handle can name.
 pub(crate) trait Object: Any + Send + Sync {
+    /// Fails if the caller may not close the object, whose handle then stays.
+    fn check_close(&self) -> Result {
+        Ok(())
+    }
+
     /// Ends the calls that are still using the object, whose handle has been closed.
     fn close(&self) -> Result {
         Ok(())
@@ -37,13 +41,13 @@ struct Entry {
     object: Option<Arc<dyn Object>>,
 }
 
-struct Vacancies {
+pub(crate) struct Vacancies {
     freed: Vec<u32>,
     unused: std::ops::Range<u32>,
 }
 
 static SLOTS: SegmentedTable<Slot> = SegmentedTable::new();
-static VACANCIES: Mutex<Vacancies> = Mutex::new(Vacancies {
+pub(crate) static VACANCIES: ShortLock<Vacancies> = ShortLock::new(Vacancies {
     freed: Vec::new(),
     unused: 1..u32::MAX,
 });
@@ -59,14 +63,28 @@ pub(crate) fn wrong_kind(handle: Handle) -> Error {
 }
 
 pub(crate) fn insert(object: impl Object) -> Result<Handle> {
-    let index = {
-        let mut vacancies = VACANCIES.lock();
-        vacancies.freed.pop().or_else(|| vacancies.unused.next())
-    };
+    crate::fork::watch();
+    let mut vacancies = VACANCIES.lock();
+    let index = vacancies.freed.pop().or_else(|| vacancies.unused.next());
     let index = index.ok_or_else(|| Status::Io.because("no handles are left"))?;
-    let mut entry = SLOTS.get_or_grow(index).0.lock();
-    entry.object = Some(Arc::new(object));
+    // The table grows under the lock, so no fork comes in the middle of that.
+    let slot = SLOTS.get_or_grow(index);
+    drop(vacancies);
+    let object = Arc::new(object);
+    let mut entry = slot.0.lock();
+    entry.object = Some(object);
     Ok(u64::from(entry.generation) << 32 | u64::from(index))
+}
+
+/// Frees the slots that other threads had locked at a `fork`.
+///
+/// # Safety
+/// The caller is the only thread of the child, and is not looking a handle up.
+pub(crate) unsafe fn unlock_all() {
+    // SAFETY: the holders are gone. One that was filling or emptying a slot had its only handle.
+    SLOTS
+        .iter()
+        .for_each(|slot| unsafe { slot.0.force_unlock() });
 }
 
 /// The body of a constructor. `make` is not called if its handle would be lost.
@@ -150,5 +168,8 @@ fn remove_if(
 /// group stay until their timeout or cancellation.
 #[unsafe(no_mangle)]
 pub extern "C" fn sapwood_close(handle: Handle) -> Status {
-    guard(|| remove(handle)?.close())
+    guard(|| {
+        with_entry(handle, |entry| entry.object.clone())?.check_close()?;
+        remove(handle)?.close()
+    })
 }

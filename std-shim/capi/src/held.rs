@@ -5,36 +5,37 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed};
 
-use parking_lot::Mutex;
 use sapwood_runtime::channel::Receiver;
-use sapwood_runtime::internal::SegmentedTable;
+use sapwood_runtime::internal::{SegmentedTable, ShortLock};
 use sapwood_runtime::vm::World;
 
 /// The places in `WORDS` that are free: those listed, and all from `used` on.
-struct Vacancies {
+pub(crate) struct Vacancies {
     freed: Vec<u32>,
     used: u32,
 }
 
 /// Null where vacant. Stopping the world orders a task's writes before the collector's reads.
 static WORDS: SegmentedTable<AtomicPtr<c_void>> = SegmentedTable::new();
-static VACANCIES: Mutex<Vacancies> = Mutex::new(Vacancies {
+pub(crate) static VACANCIES: ShortLock<Vacancies> = ShortLock::new(Vacancies {
     freed: Vec::new(),
     used: 0,
 });
-static CHANNELS: Mutex<BTreeMap<u64, Receiver<u64>>> = Mutex::new(BTreeMap::new());
+pub(crate) static CHANNELS: ShortLock<BTreeMap<u64, Receiver<u64>>> =
+    ShortLock::new(BTreeMap::new());
 
 /// A word that collectors see until this is dropped, such as a task's argument and then its result.
 pub(crate) struct HeldWord(u32);
 
 impl HeldWord {
     pub(crate) fn new(word: *mut c_void) -> HeldWord {
+        crate::fork::watch();
         let mut vacancies = VACANCIES.lock();
         let held = HeldWord(vacancies.freed.pop().unwrap_or_else(|| {
             vacancies.used += 1;
             vacancies.used - 1
         }));
-        drop(vacancies);
+        // Under the lock, since it may grow the table.
         held.set(word);
         held
     }
@@ -69,6 +70,7 @@ pub(crate) struct HeldChannel(u64);
 impl HeldChannel {
     pub(crate) fn new(receiver: &Receiver<u64>) -> HeldChannel {
         static NEXT: AtomicU64 = AtomicU64::new(0);
+        crate::fork::watch();
         let key = NEXT.fetch_add(1, Relaxed);
         CHANNELS.lock().insert(key, receiver.clone());
         HeldChannel(key)
@@ -77,7 +79,7 @@ impl HeldChannel {
 
 impl Drop for HeldChannel {
     fn drop(&mut self) {
-        CHANNELS.lock().remove(&self.0);
+        let _dropped_unlocked = CHANNELS.lock().remove(&self.0);
     }
 }
 

@@ -13,6 +13,7 @@ mod command;
 mod datagram;
 mod descriptor;
 mod file;
+mod fork;
 mod fs;
 mod handle;
 mod held;

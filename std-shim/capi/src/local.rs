@@ -37,12 +37,17 @@ impl LocalId {
         found.ok_or_else(|| Status::Invalid.because("the local runtime belongs to another thread"))
     }
 
-    /// Takes the runtime away from its thread, in order to end it.
-    #[inline(never)]
-    pub(crate) fn take(self) -> Result<LocalRuntime> {
+    pub(crate) fn check_can_end(self) -> Result {
         if Rc::strong_count(&self.get()?) > 2 {
             return Err(Status::Invalid.because("a local runtime cannot end while it runs"));
         }
+        Ok(())
+    }
+
+    /// Takes the runtime away from its thread, in order to end it.
+    #[inline(never)]
+    pub(crate) fn take(self) -> Result<LocalRuntime> {
+        self.check_can_end()?;
         let is_this = |(id, _): &mut (LocalId, _)| *id == self;
         let taken = OWNED.with(|owned| owned.borrow_mut().extract_if(.., is_this).next());
         Ok(taken

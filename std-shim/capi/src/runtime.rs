@@ -26,6 +26,10 @@ pub(crate) enum Owner {
 }
 
 impl Object for Runtime {
+    fn check_close(&self) -> Result {
+        self.local_id().map_or(Ok(()), LocalId::check_can_end)
+    }
+
     fn close(&self) -> Result {
         self.local_id().map_or(Ok(()), |id| id.take().map(drop))
     }

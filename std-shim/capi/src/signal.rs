@@ -17,8 +17,7 @@ use crate::time::{Timeout, limit};
 /// A subscription to one signal. With several, a batch could hold one that `arrival` did not show.
 pub(crate) struct Signal {
     signals: Mutex<Signals>,
-    /// Readable from an arrival until it is taken. It is dropped last, so that a handler that runs
-    /// during the drop does not write to a socket without a peer, which would raise `SIGPIPE`.
+    /// Readable from an arrival until it is taken.
     pub(crate) arrival: Source<OwnedFd>,
 }
 
@@ -30,7 +29,7 @@ impl Object for Signal {
 }
 
 /// Subscribes to `signal`. Each subscription sees every arrival, and a handler that was installed
-/// earlier still runs. The signal's default action stops, and closing does not bring it back.
+/// earlier still runs. The signal's default action stops until its last subscription is closed.
 /// `SIGKILL`, `SIGSTOP`, `SIGILL`, `SIGFPE`, `SIGSEGV` and `SIGBUS` are `SAPWOOD_INVALID`.
 #[unsafe(no_mangle)]
 pub extern "C" fn sapwood_signal_new(

@@ -79,7 +79,8 @@ impl From<io::Error> for Error {
             return wait.into();
         }
         let status = match (error.kind(), error.raw_os_error()) {
-            (ErrorKind::TimedOut, _) => Status::TimedOut,
+            // With a code, it is the kernel that has given a connection up.
+            (ErrorKind::TimedOut, None) => Status::TimedOut,
             (ErrorKind::NotConnected, None) => Status::Closed,
             (ErrorKind::InvalidInput, None) => Status::Invalid,
             _ => Status::Io,

@@ -99,8 +99,7 @@ pub unsafe extern "C" fn sapwood_read(
 /// Writes all `size` bytes to a stream, pipe or file. `count`, unless null, gets how many were
 /// written, even after a failure. With no reader left it fails with `EPIPE`, and raises no signal.
 ///
-/// A write to a file that the system has begun cannot be taken back, so its bytes count as written.
-/// If it then fails, the next call on the file says so, `sapwood_close` included.
+/// A write to a file is never refused or given up for a timeout or a cancellation.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sapwood_write(
     sink: Handle,

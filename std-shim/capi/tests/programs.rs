@@ -199,6 +199,19 @@ fn files_children_and_signals() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn dead_connections_forks_and_late_changes() {
+    run_also_locally("edges");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_stream_ends_on_a_kernel_that_reports_no_half_close() {
+    let program = compile("tests/c/no_rdhup.c", Build::SharedC);
+    run_configured(&program, &[], succeeded);
+}
+
+#[test]
 fn one_select_over_every_kind() {
     run_also_locally("select");
 }

@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::os::unix::fs::{DirBuilderExt, DirEntryExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::{fmt, fs, io};
 
-use super::{FileType, Metadata, offload};
+use super::calls::{look, query};
+use super::{FileType, Metadata};
 
-/// How many entries one trip to the pool fetches.
+/// How many entries are fetched at a time, since that may take a trip to another thread.
 const BATCH: usize = 64;
 
 /// Lists a directory.
@@ -17,10 +17,11 @@ const BATCH: usize = 64;
 /// See [`std::fs::read_dir`].
 pub fn read_dir<P: AsRef<Path>>(path: P) -> io::Result<ReadDir> {
     let path = path.as_ref().to_owned();
-    offload(move || {
-        let batch = Batch::fetch(fs::read_dir(&path)?);
-        Ok(ReadDir { path, batch })
-    })
+    let batch = Batch {
+        fetched: VecDeque::new(),
+        rest: Some(look(&path, |path| fs::read_dir(path))?),
+    };
+    Ok(ReadDir { path, batch })
 }
 
 /// The entries of a directory, like [`std::fs::ReadDir`].
@@ -55,7 +56,7 @@ impl Iterator for ReadDir {
     fn next(&mut self) -> Option<Self::Item> {
         if self.batch.fetched.is_empty() {
             let rest = self.batch.rest.take()?;
-            match offload(|| Ok(Batch::fetch(rest))) {
+            match query(|| Ok(Batch::fetch(rest))) {
                 Ok(next) => self.batch = next,
                 Err(error) => return Some(Err(error)),
             }
@@ -72,7 +73,7 @@ impl fmt::Debug for ReadDir {
 
 /// One name in a directory, like [`std::fs::DirEntry`].
 pub struct DirEntry {
-    entry: Arc<fs::DirEntry>,
+    entry: fs::DirEntry,
     /// Most file systems give this with the name, so it is not worth a trip of its own.
     file_type: Option<FileType>,
 }
@@ -81,7 +82,7 @@ impl DirEntry {
     fn new(entry: fs::DirEntry) -> Self {
         Self {
             file_type: entry.file_type().ok(),
-            entry: Arc::new(entry),
+            entry,
         }
     }
 
@@ -97,8 +98,7 @@ impl DirEntry {
 
     /// Describes the entry, without following a symbolic link.
     pub fn metadata(&self) -> io::Result<Metadata> {
-        let entry = self.entry.clone();
-        offload(move || entry.metadata())
+        query(|| self.entry.metadata())
     }
 
     /// What kind of thing the entry is, without following a symbolic link.
@@ -144,8 +144,8 @@ impl DirBuilder {
 
     /// Makes the directory at `path`.
     pub fn create<P: AsRef<Path>>(&self, path: P) -> io::Result<()> {
-        let (builder, path) = (self.to_std(), path.as_ref().to_owned());
-        offload(move || builder.create(path))
+        let path = path.as_ref();
+        super::complete(|| self.to_std().create(path))
     }
 
     fn to_std(&self) -> fs::DirBuilder {

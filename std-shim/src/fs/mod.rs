@@ -1,4 +1,4 @@
-//! `std::fs`, where a call that may wait runs on a pool of threads while the task parks.
+//! `std::fs`, where a slow call holds up no other task.
 //!
 //! ```
 //! use sapwood::{deadline, fs};
@@ -12,44 +12,32 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 //!
-//! Every call obeys the enclosing deadline and cancellation. A system call cannot be taken back, so
-//! a `rename` or `remove_file` that reports `TimedOut` may still take effect. [`File`] says what
-//! becomes of reads and writes.
-//!
-//! On Linux, what is cached of a local file is read in place. Any other call costs two switches
-//! between threads, so wrap a file in a `BufWriter`, or put a run of small calls to `std::fs` inside
-//! one [`blocking`](crate::blocking).
+//! A call that changes something is never refused or given up, so a cancelled task can still clean up,
+//! and nothing changes after a call has returned. One that only reads obeys the enclosing deadline and
+//! cancellation as it begins. A wait for a FIFO, a terminal or a lock obeys them throughout.
 
-mod cursor;
+mod calls;
 mod dir;
 mod file;
-mod in_place;
-mod mounts;
+mod lock;
 mod options;
 
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 pub use std::fs::{FileTimes, FileType, Metadata, Permissions, TryLockError};
 
-use sapwood_runtime::{BlockingPool, Deadline};
+use sapwood_runtime::internal::{may_block, simulation};
 
+use crate::sys::files;
+pub(crate) use calls::{complete, in_place};
 pub use dir::{DirBuilder, DirEntry, ReadDir, read_dir};
 pub use file::File;
-pub(crate) use mounts::forget_root;
 pub use options::OpenOptions;
 
-static POOL: BlockingPool = BlockingPool::new("sapwood-files", 512);
-
-/// Makes a call that its caller may abandon.
-pub(crate) fn offload<T: Send + 'static>(
-    call: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> io::Result<T> {
-    POOL.run_within(Deadline::NEVER, call)?
-}
-
-/// Defines functions that copy their paths and call their namesakes in a module of `std` on the pool.
-macro_rules! offloaded {
+/// Defines functions that [`complete`] their namesakes in a module of `std`.
+macro_rules! changes {
     ($module:path: $(
         $(#[$doc:meta])*
         fn $name:ident($($path:ident: $P:ident),+ $(; $($arg:ident: $Arg:ty),+)?) -> $Output:ty;
@@ -58,16 +46,14 @@ macro_rules! offloaded {
         #[doc = concat!("\n\nSee [`", stringify!($module), "::", stringify!($name), "`].")]
         pub fn $name<$($P: AsRef<std::path::Path>),+>($($path: $P),+ $($(, $arg: $Arg)+)?) -> std::io::Result<$Output> {
             use $module as module;
-            $(let $path = $path.as_ref().to_owned();)+
-            $crate::fs::offload(move || module::$name($($path),+ $($(, $arg)+)?))
+            $(let $path = $path.as_ref();)+
+            $crate::fs::complete(move || module::$name($($path),+ $($(, $arg)+)?))
         }
     )*};
 }
-pub(crate) use offloaded;
+pub(crate) use changes;
 
-offloaded! { std::fs:
-    /// Makes a path absolute and resolves its symbolic links.
-    fn canonicalize(path: P) -> PathBuf;
+changes! { std::fs:
     /// Copies a file's contents and permissions, and returns its length.
     fn copy(from: P, to: Q) -> u64;
     /// Makes a directory whose parent exists.
@@ -76,8 +62,6 @@ offloaded! { std::fs:
     fn create_dir_all(path: P) -> ();
     /// Gives a file a second name.
     fn hard_link(original: P, link: Q) -> ();
-    /// Where a symbolic link points.
-    fn read_link(path: P) -> PathBuf;
     /// Removes an empty directory.
     fn remove_dir(path: P) -> ();
     /// Removes a directory and all that is in it.
@@ -88,52 +72,84 @@ offloaded! { std::fs:
     fn rename(from: P, to: Q) -> ();
     /// Changes who may use a file or directory.
     fn set_permissions(path: P; permissions: Permissions) -> ();
+}
+
+/// Defines functions that [`look`](calls::look) through their namesakes in `std::fs`.
+macro_rules! looks {
+    ($($(#[$doc:meta])* fn $name:ident -> $Output:ty;)*) => {$(
+        $(#[$doc])*
+        #[doc = concat!("\n\nSee [`std::fs::", stringify!($name), "`].")]
+        pub fn $name<P: AsRef<Path>>(path: P) -> io::Result<$Output> {
+            calls::look(path.as_ref(), |path| std::fs::$name(path))
+        }
+    )*};
+}
+
+looks! {
+    /// Makes a path absolute and resolves its symbolic links.
+    fn canonicalize -> PathBuf;
+    /// Whether a path leads to anything.
+    fn exists -> bool;
+    /// Describes what a path leads to, following symbolic links.
+    fn metadata -> Metadata;
+    /// Where a symbolic link points.
+    fn read_link -> PathBuf;
     /// Describes a path without following a final symbolic link.
-    fn symlink_metadata(path: P) -> Metadata;
-}
-
-/// Calls std's function for `path` on the pool.
-fn offload_path<T: Send + 'static>(
-    path: &Path,
-    call: fn(PathBuf) -> io::Result<T>,
-) -> io::Result<T> {
-    let path = path.to_owned();
-    offload(move || call(path))
-}
-
-/// Whether a path leads to anything.
-///
-/// See [`std::fs::exists`].
-pub fn exists<P: AsRef<Path>>(path: P) -> io::Result<bool> {
-    match metadata(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-        found => found.map(|_| true),
-    }
-}
-
-/// Describes what a path leads to, following symbolic links.
-///
-/// See [`std::fs::metadata`].
-pub fn metadata<P: AsRef<Path>>(path: P) -> io::Result<Metadata> {
-    let path = path.as_ref();
-    in_place::metadata(path)?.map_or_else(|| offload_path(path, std::fs::metadata), Ok)
+    fn symlink_metadata -> Metadata;
 }
 
 /// Reads a whole file.
 ///
 /// See [`std::fs::read`].
 pub fn read<P: AsRef<Path>>(path: P) -> io::Result<Vec<u8>> {
-    let path = path.as_ref();
-    let Some(found) = in_place::open(path)? else {
-        return offload_path(path, std::fs::read);
+    let (path, mut bytes) = (path.as_ref(), Vec::new());
+    let mut file = match calls::look(path, begin_read) {
+        Ok(Reading::Done(bytes)) => return Ok(bytes),
+        Ok(Reading::Fifo(fifo)) => options::once_it_has_a_writer(fifo)?,
+        Ok(Reading::Other(file, length)) => {
+            bytes.try_reserve_exact(length)?;
+            file
+        }
+        // Somebody has a lease on it.
+        Err(error) if error.kind() == ErrorKind::WouldBlock => File::open(path)?,
+        Err(error) => return Err(error),
     };
-    match found.contents() {
-        Some(bytes) => Ok(bytes),
-        None => offload(move || {
-            let mut bytes = Vec::new();
-            crate::sys::files::make_blocking(&found.file)?;
-            (&*found.file).read_to_end(&mut bytes).map(|_| bytes)
-        }),
+    // Not the file's own `read_to_end`, which takes a trip to another thread even for what is cached.
+    Read::take(&mut file, u64::MAX).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+enum Reading {
+    Done(Vec<u8>),
+    Fifo(std::fs::File),
+    /// With its length.
+    Other(File, usize),
+}
+
+/// Makes no more system calls than std's `read`, and cannot wait for a FIFO or a terminal.
+fn begin_read(path: &Path) -> io::Result<Reading> {
+    if simulation::is_active() || !files::open_waits(0) {
+        return std::fs::read(path).map(Reading::Done);
+    }
+    let file = std::fs::File::options()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(path)?;
+    let (found, mut bytes) = (file.metadata()?, Vec::new());
+    if found.is_file() && may_block() {
+        bytes.try_reserve_exact((found.len() as usize).saturating_add(1))?;
+        // A read that has room for more, and gives just the file's length, has found its end.
+        let first = rustix::io::read(&file, rustix::buffer::spare_capacity(&mut bytes));
+        if first != Ok(found.len() as usize) {
+            Read::take(file, u64::MAX).read_to_end(&mut bytes)?;
+        }
+        Ok(Reading::Done(bytes))
+    } else if found.file_type().is_fifo() {
+        Ok(Reading::Fifo(file))
+    } else {
+        rustix::fs::fcntl_setfl(&file, rustix::fs::OFlags::empty())?;
+        let file = File::of_kind(file, Some(found.file_type()));
+        Ok(Reading::Other(file, found.len() as usize))
     }
 }
 
@@ -149,6 +165,5 @@ pub fn read_to_string<P: AsRef<Path>>(path: P) -> io::Result<String> {
 ///
 /// See [`std::fs::write`].
 pub fn write<P: AsRef<Path>, C: AsRef<[u8]>>(path: P, contents: C) -> io::Result<()> {
-    let (path, contents) = (path.as_ref().to_owned(), contents.as_ref().to_vec());
-    offload(move || std::fs::write(path, contents))
+    File::create(path)?.write_all(contents.as_ref())
 }

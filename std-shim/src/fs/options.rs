@@ -1,10 +1,13 @@
 //! How a file is opened.
 
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::Path;
 use std::{fmt, fs, io};
 
-use super::{File, in_place, offload};
+use sapwood_runtime::internal::simulation;
+
+use super::File;
+use super::calls::{complete, in_place, look, poll_until};
 use crate::sys::files;
 
 /// Says how to open a [`File`], like [`std::fs::OpenOptions`].
@@ -27,7 +30,7 @@ macro_rules! switches {
     )*};
 }
 
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default)]
 struct Switches {
     read: bool,
     write: bool,
@@ -65,20 +68,52 @@ impl OpenOptions {
 
     /// Opens the file at `path`.
     pub fn open<P: AsRef<Path>>(&self, path: P) -> io::Result<File> {
-        let only_read = Switches {
-            read: true,
-            ..Switches::default()
+        let (path, options, asked) = (path.as_ref(), self.clone(), &self.switches);
+        let writes = asked.write || asked.append;
+        let opened = if writes || self.custom_flags & (libc::O_CREAT | libc::O_TRUNC) != 0 {
+            complete(|| options.open_unless_it_waits(path))
+        } else {
+            look(path, move |path| options.open_unless_it_waits(path))
         };
-        if self.switches == only_read
-            && self.custom_flags == 0
-            && let Some(found) = in_place::open(path.as_ref())?
-            && files::make_blocking(&found.file).is_ok()
-        {
-            return Ok(File::opened_in_place(found));
-        }
-        let (options, path) = (self.inner.clone(), path.as_ref().to_owned());
-        offload(move || options.open(path).map(File::from))
+        opened?.map_or_else(|| self.open_fifo(path, writes), Ok)
     }
+
+    /// `None` for a FIFO, if the call would wait for its other end.
+    fn open_unless_it_waits(&self, path: &Path) -> io::Result<Option<File>> {
+        let asked = &self.switches;
+        // A file that is made just now is a regular one, which saves asking.
+        let is_create = asked.create && asked.truncate && !asked.append;
+        if is_create && let Ok(file) = self.inner.clone().create_new(true).open(path) {
+            return Ok(Some(File::of_kind(file, None)));
+        }
+        let kind = fs::metadata(path).ok().map(|found| found.file_type());
+        let is_one_end = asked.read != (asked.write || asked.append);
+        let waits = is_one_end && !asked.create_new && files::open_waits(self.custom_flags);
+        if waits && kind.is_some_and(|kind| kind.is_fifo()) && !simulation::is_active() {
+            return Ok(None);
+        }
+        Ok(Some(File::of_kind(self.inner.open(path)?, kind)))
+    }
+
+    /// A wait in the kernel's `open` could not be given up, so this looks for the other end by itself.
+    fn open_fifo(&self, path: &Path, writes: bool) -> io::Result<File> {
+        let mut options = self.inner.clone();
+        options.custom_flags(self.custom_flags | libc::O_NONBLOCK);
+        let fifo = poll_until(|| match in_place(|| options.open(path)) {
+            Err(error) if error.raw_os_error() == Some(libc::ENXIO) => Ok(None),
+            opened => opened.map(Some),
+        })?;
+        match writes {
+            true => Ok(File::of_fifo(fifo)),
+            false => once_it_has_a_writer(fifo),
+        }
+    }
+}
+
+/// Until a FIFO has had a writer, a read that does not wait would take it for ended.
+pub(super) fn once_it_has_a_writer(fifo: fs::File) -> io::Result<File> {
+    poll_until(|| Ok(in_place(|| files::has_had_writer(&fifo)).then_some(())))?;
+    Ok(File::of_fifo(fifo))
 }
 
 impl OpenOptionsExt for OpenOptions {

@@ -10,8 +10,8 @@
 //! # Ok::<(), io::Error>(())
 //! ```
 //!
-//! Standard output and error write through `std`'s handles, so they stay in order with `println!`.
-//! That macro itself still blocks its worker while the other end is not reading.
+//! The standard streams use `std`'s buffers and locks, so the two kinds of handle can be mixed.
+//! `println!` itself still blocks its worker while the other end is not reading.
 
 mod output;
 mod output_lock;

@@ -5,8 +5,9 @@ use std::path::Path;
 use std::{fmt, io, mem, process};
 
 use sapwood_runtime::cancel;
+use sapwood_runtime::internal::simulation;
 
-use super::{Child, CommandArgs, CommandEnvs, ExitStatus, Output, Stdio, spawner};
+use super::{Child, CommandArgs, CommandEnvs, ExitStatus, Output, Stdio};
 
 /// Describes a child process, like [`std::process::Command`].
 pub struct Command {
@@ -93,8 +94,8 @@ impl Command {
 
     /// Starts the child. Streams that were not set are inherited.
     ///
-    /// A green task parks while another thread starts the child. That thread takes the caller's
-    /// signal mask and lasts as long as the process. Once it has begun, the call outlasts a deadline.
+    /// This is std's call on the caller's thread, so the child inherits all that it would from std.
+    /// Once it has begun, the call outlasts a deadline.
     pub fn spawn(&mut self) -> io::Result<Child> {
         self.start(false)
     }
@@ -151,7 +152,12 @@ impl Command {
 
     fn start(&mut self, capture: bool) -> io::Result<Child> {
         cancel::check()?;
-        spawner::spawn(self.with_defaults(capture)).map(Child::from)
+        let command = self.with_defaults(capture);
+        simulation::refuse(format_args!(
+            "start a child process, such as {:?}",
+            command.get_program()
+        ))?;
+        crate::fs::in_place(|| command.spawn()).map(Child::from)
     }
 }
 

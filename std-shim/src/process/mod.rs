@@ -1,4 +1,4 @@
-//! `std::process`, where starting a child, waiting for it and using its pipes park the task.
+//! `std::process`, where waiting for a child and using its pipes park the task.
 //!
 //! ```
 //! use sapwood::process::Command;
@@ -21,7 +21,6 @@ mod child;
 mod command;
 mod exit;
 mod pipes;
-mod spawner;
 
 pub use std::process::{
     CommandArgs, CommandEnvs, ExitCode, ExitStatus, Output, Stdio, Termination, abort, id,

@@ -75,6 +75,10 @@ macro_rules! forward {
             fn read_vectored(&mut self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
                 self.0.read_vectored(buffers)
             }
+
+            fn read_to_string(&mut self, text: &mut String) -> io::Result<usize> {
+                self.0.read_to_string(text)
+            }
         }
     )*};
     (Write for $($handle:ty),*) => {$(

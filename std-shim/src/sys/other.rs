@@ -1,50 +1,27 @@
-//! Other systems have no file calls that fail rather than wait, so each of these declines.
+//! A system that can say nothing about a file without waiting.
 
 use std::fs::File;
-use std::io::IoSlice;
 use std::path::Path;
 
-use rustix::io::{Errno, Result};
-
-use super::{Identity, Open, Reach, Storage};
-
-pub(crate) fn open_cached(_: &Path, _: Open, _: Reach) -> Result<File> {
-    Err(Errno::NOSYS)
-}
-
-pub(crate) fn reopen(_: &File) -> Result<File> {
-    Err(Errno::NOSYS)
-}
-
-pub(crate) fn make_blocking(_: &File) -> Result<()> {
-    Err(Errno::NOSYS)
-}
-
-pub(crate) fn identify(_: &File) -> Result<Identity> {
-    Err(Errno::NOSYS)
-}
-
-pub(crate) fn storage(_: &File) -> Result<Storage> {
-    Err(Errno::NOSYS)
-}
-
-pub(crate) fn reads_are_cached(_: &File) -> bool {
+pub(crate) fn is_cached_and_local(_: &Path) -> bool {
     false
 }
 
-pub(crate) fn writes_are_cached(_: &File) -> bool {
+pub(crate) fn learn_mount(_: &Path) {}
+
+pub(crate) fn read_cached(_: &File, _: &mut [u8], _: Option<u64>) -> Option<usize> {
+    None
+}
+
+pub(crate) fn has_own_ids() -> bool {
     false
 }
 
-pub(crate) fn read_cached(_: &File, _: Storage, _: &mut [u8], _: Option<u64>) -> Result<usize> {
-    Err(Errno::NOSYS)
+/// The poller does not hear of a FIFO's writers, so the kernel makes that wait.
+pub(crate) fn open_waits(_: i32) -> bool {
+    false
 }
 
-pub(crate) fn write_cached(
-    _: &File,
-    _: Storage,
-    _: &[IoSlice<'_>],
-    _: Option<u64>,
-) -> Result<usize> {
-    Err(Errno::NOSYS)
+pub(crate) fn has_had_writer(_: &File) -> bool {
+    true
 }

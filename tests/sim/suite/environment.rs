@@ -19,7 +19,7 @@ fn the_variable_decides_a_programs_output() {
     let program = || {
         let (sender, receiver) = channel::unbounded();
         let runtime = Runtime::builder().workers(4).build().unwrap();
-        let written = runtime.run(|| {
+        let counts = runtime.run(|| {
             thread::scope(|scope| {
                 (0..9).for_each(|n| {
                     drop(scope.spawn({
@@ -28,10 +28,11 @@ fn the_variable_decides_a_programs_output() {
                     }))
                 })
             });
-            let (mut near, _far) = tcp_pair();
-            [0; 20].map(|_| near.write(&[0; 99]).ok())
+            let (mut near, mut far) = tcp_pair();
+            near.write_all(&[0; 2000]).unwrap();
+            [0; 20].map(|_| std::io::Read::read(&mut far, &mut [0; 99]).ok())
         });
-        eprintln!("{:?} {written:?}", Vec::from_iter(receiver.try_iter()));
+        eprintln!("{:?} {counts:?}", Vec::from_iter(receiver.try_iter()));
     };
     let mut outputs = Vec::new();
     for (seed, faults) in [("1", ""), ("1", "none"), ("2", ""), ("1", "Splits, delays")] {

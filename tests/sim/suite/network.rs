@@ -98,7 +98,8 @@ simulated_scenario! {
     fn pipes_and_datagram_pairs_wake_their_readers() {
         let ((reader, mut writer), (near, far)) = (sapwood::io::pipe().unwrap(), UnixDatagram::pair().unwrap());
         thread::spawn(move || (writer.write_all(&[b'x'; 200_000]), near.send(b"one")));
-        assert_eq!(io::read_to_string(reader).unwrap().len(), 200_000);
+        // Not to its end, which another test's child may put off as it starts.
+        { reader }.read_exact(&mut vec![0; 200_000]).unwrap();
         assert_eq!(far.recv(&mut [0; 9]).unwrap(), 3);
     }
 }

@@ -39,10 +39,10 @@ scenario! {
         assert_eq!(reader.join().unwrap(), b"ab");
     }
 
-    fn more_buffers_than_the_kernel_takes_make_a_short_write() {
+    fn more_buffers_than_the_kernel_takes_are_all_written() {
         let (mut near, _far) = pair();
         let written = near.write_vectored(&vec![IoSlice::new(b"x"); 5000]).unwrap();
-        assert!((1..5000).contains(&written));
+        assert_eq!(written, 5000);
     }
 
     fn timeouts_and_the_mode_survive_conversions() {
@@ -54,7 +54,6 @@ scenario! {
         assert!(!SockRef::from(&plain).nonblocking().unwrap());
         assert_eq!(plain.write_timeout().unwrap(), Some(LONG));
         let mut near = TcpStream::from(plain);
-        assert!(SockRef::from(&near).nonblocking().unwrap());
         assert_eq!(kind(lasts(SHORT, || near.read(&mut [0]))), ErrorKind::WouldBlock);
     }
 

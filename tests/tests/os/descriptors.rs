@@ -1,6 +1,5 @@
 //! An object costs the descriptors that std's does. Each test has a process of its own.
 
-use std::fs::DirEntry;
 use std::io;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -10,15 +9,7 @@ use sapwood::process::{Command, Stdio};
 use sapwood::thread;
 use sapwood_tests::{assert_passed, each_config, isolated, start_the_poller, until_parked};
 
-/// Leaves out the one by which the monitor, at any moment, may be reading a worker's state.
-fn open_descriptors() -> usize {
-    let is_brief = |entry: &DirEntry| match std::fs::read_link(entry.path()) {
-        Ok(target) => target.starts_with("/proc") && target.ends_with("stat"),
-        Err(error) => error.kind() == io::ErrorKind::NotFound,
-    };
-    let entries = std::fs::read_dir("/dev/fd").unwrap().map(Result::unwrap);
-    entries.filter(|entry| !is_brief(entry)).count()
-}
+use crate::open_descriptors;
 
 fn limit_descriptors(limit: usize) {
     let current = Some(limit as u64);

@@ -1,64 +1,109 @@
-//! A `File` over a pipe stands in for a disk that does not answer.
+//! Files and FIFOs. `model` has more.
 
-use std::io::{self, BufWriter, ErrorKind, Read, Seek, Write};
+use std::io::{self, BufWriter, ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use sapwood::fs::{self, File};
-use sapwood::process::Command;
-use sapwood::{WaitError, blocking, deadline};
-use sapwood_tests::{scenario, until};
+use sapwood::{deadline, thread};
+use sapwood_tests::{scenario, until, until_parked};
 
-use crate::{assert_cancelled, cancelled_after, gives_up, leaves_workers_free, times_out};
-
-/// More than a pipe holds, and less than one job carries.
-const BIG: usize = 1 << 20;
+use crate::{
+    assert_cancelled, cancelled_after, gives_up, is_non_blocking, leaves_workers_free, new_fifo,
+    times_out,
+};
 
 fn file(end: impl Into<OwnedFd>) -> File {
     File::from(end.into())
 }
 
-fn until_readable(reader: &io::PipeReader) {
-    until(|| rustix::io::ioctl_fionread(reader).unwrap() > 0);
-}
-
-/// Repeats `call` under deadlines that grow until one lets it through, so that it is given up at
-/// every stage on the way.
-fn hurried<T>(random: &mut fastrand::Rng, mut call: impl FnMut() -> io::Result<T>) -> T {
-    let mut limit = Duration::from_micros(random.u64(1..30));
-    loop {
-        match deadline::within(limit, &mut call) {
-            Ok(value) => return value,
-            Err(error) => assert_eq!(WaitError::of(&error), Some(WaitError::TimedOut), "{error}"),
-        }
-        limit = limit * 3 / 2;
-    }
+/// Both ends of a new FIFO.
+fn fifo() -> (File, File) {
+    let (_dir, path) = new_fifo();
+    thread::scope(|scope| {
+        let writer = scope.spawn(|| File::create(&path).unwrap());
+        (File::open(&path).unwrap(), writer.join().unwrap())
+    })
 }
 
 scenario! {
+    fn a_cancelled_task_still_changes_files_but_reads_none() {
+        let dir = tempfile::tempdir().unwrap();
+        let [log, old, moved] = ["log", "old", "moved"].map(|name| dir.path().join(name));
+        let mut buffered = BufWriter::new(File::create(&log).unwrap());
+        buffered.write_all(b"paid").unwrap();
+        thread::current().cancel();
+        drop(buffered);
+        fs::create_dir(&old).and(fs::write(old.join("file"), "x")).and(fs::copy(&log, old.join("copy"))).unwrap();
+        fs::rename(&log, &moved).and(fs::remove_dir_all(&old)).unwrap();
+        assert_cancelled(fs::read(&moved));
+        assert_cancelled(fs::metadata(&moved));
+        assert!(std::fs::read(&moved).unwrap() == b"paid" && !old.exists());
+    }
+
+    fn a_removal_has_ended_when_it_returns() {
+        let dir = tempfile::tempdir().unwrap();
+        let tree = dir.path().join("tree");
+        std::fs::create_dir(&tree).unwrap();
+        (0..300).for_each(|n| std::fs::write(tree.join(n.to_string()), "").unwrap());
+        deadline::within(Duration::from_micros(200), || fs::remove_dir_all(&tree)).unwrap();
+        assert!(!tree.exists());
+    }
+
+    fn large_appends_are_not_mixed() {
+        const RECORD: usize = 3 << 20;
+        let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+        thread::scope(|scope| for byte in 0..6 {
+            let mut log = File::options().append(true).open(&path).unwrap();
+            scope.spawn(move || log.write_all(&vec![byte; RECORD]).unwrap());
+        });
+        let log = std::fs::read(&path).unwrap();
+        assert!(log.len() == 6 * RECORD && log.chunks(RECORD).all(|record| *record == *vec![record[0]; RECORD]));
+    }
+
     fn a_file_that_does_not_answer_leaves_the_workers_free() {
         let (reader, writer) = io::pipe().unwrap();
         let read = || assert_eq!(file(reader.try_clone().unwrap()).read(&mut [0]).unwrap(), 0);
         leaves_workers_free(read, || drop(writer));
     }
 
-    fn calls_by_path_give_up() {
-        let dir = tempfile::tempdir().unwrap();
-        let fifo = dir.path().join("fifo");
-        assert!(Command::new("mkfifo").arg(&fifo).status().unwrap().success());
+    #[cfg(target_os = "linux")]
+    fn opening_a_fifo_waits_for_its_other_end_and_gives_up() {
+        let (_dir, fifo) = new_fifo();
         gives_up(|| File::open(&fifo));
         gives_up(|| fs::read(&fifo));
-        drop(File::options().read(true).write(true).open(&fifo).unwrap());
-
-        sapwood::thread::current().cancel();
-        assert_cancelled(fs::remove_file(&fifo));
-        assert!(fifo.exists());
+        gives_up(|| fs::write(&fifo, "nobody reads this"));
+        thread::scope(|scope| {
+            let reader = scope.spawn(|| fs::read(&fifo).unwrap());
+            until_parked(reader.thread());
+            fs::write(&fifo, "hello").unwrap();
+            assert_eq!(reader.join().unwrap(), b"hello");
+        });
     }
 
-    fn what_an_abandoned_read_brings_goes_to_the_next() {
+    fn a_read_of_a_fifo_that_gave_up_takes_and_holds_nothing() {
+        let (mut reader, mut writer) = fifo();
+        gives_up(|| reader.read(&mut [0; 100]));
+        writer.write_all(b"next").unwrap();
+        let (mut reader, mut word) = (std::fs::File::from(reader), [0; 4]);
+        assert!(!is_non_blocking(&reader) && reader.read(&mut word).unwrap() == 4 && word == *b"next");
+        let mut reader = File::from(reader);
+        gives_up(|| reader.read(&mut [0; 100]));
+        drop(reader);
+        // Another test's child may hold the descriptor for a moment, as it starts.
+        until(|| writer.write(b"x").is_err_and(|error| error.kind() == ErrorKind::BrokenPipe));
+    }
+
+    fn a_write_to_a_fifo_that_gave_up_counts_what_arrived() {
+        let (reader, mut writer) = fifo();
+        let counted = cancelled_after(until_parked, || writer.write(&vec![1; 500_000])).unwrap();
+        gives_up(|| writer.write(b"more"));
+        assert_eq!(rustix::io::ioctl_fionread(&reader).unwrap(), counted as u64);
+    }
+
+    fn half_a_character_waits_for_the_next_read() {
         let (reader, mut writer) = io::pipe().unwrap();
         let (mut reader, mut text) = (file(reader), String::new());
-        gives_up(|| reader.read(&mut [0; 100]));
         writer.write_all(&"aé".as_bytes()[..2]).unwrap();
         times_out(|| reader.read_to_string(&mut text));
         writer.write_all(&"aé".as_bytes()[2..]).unwrap();
@@ -67,71 +112,24 @@ scenario! {
         assert_eq!(text, "aé");
     }
 
-    fn a_retry_does_not_repeat_an_abandoned_write() {
-        let (mut reader, writer) = io::pipe().unwrap();
-        let mut writer = BufWriter::with_capacity(2 * BIG, file(writer));
-        writer.write_all(&vec![1; BIG]).unwrap();
-        assert_cancelled(cancelled_after(|_| until_readable(&reader), || writer.flush()));
-        gives_up(|| writer.flush());
-        gives_up(|| writer.get_ref().write(b"never started"));
-        sapwood::thread::spawn(move || writer.write_all(&[2]).and(writer.flush()).unwrap());
-        let received = blocking(move || {
-            let mut received = Vec::new();
-            reader.read_to_end(&mut received).map(|_| received)
+    fn a_crowd_takes_a_lock_one_at_a_time() {
+        let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+        let (first, holders) = (File::open(&path).unwrap(), std::sync::atomic::AtomicUsize::new(0));
+        first.lock().unwrap();
+        let take = || {
+            use std::sync::atomic::Ordering::SeqCst;
+            let file = File::open(&path).unwrap();
+            file.lock().unwrap();
+            assert_eq!(holders.fetch_add(1, SeqCst), 0);
+            thread::yield_now();
+            holders.fetch_sub(1, SeqCst);
+            file.unlock().unwrap();
+        };
+        thread::scope(|scope| {
+            let waiters = Vec::from_iter((0..40).map(|_| scope.spawn(take)));
+            waiters.iter().for_each(|waiter| until_parked(waiter.thread()));
+            first.unlock().unwrap();
         });
-        assert!(received.unwrap() == [vec![1; BIG], vec![2]].concat());
-    }
-
-    fn an_abandoned_write_is_continued_if_it_falls_short() {
-        let (near, far) = std::os::unix::net::UnixStream::pair().unwrap();
-        // With a timeout, the kernel returns a short count whenever the reader pauses.
-        near.set_write_timeout(Some(Duration::from_millis(100))).unwrap();
-        let mut writer = file(near);
-        let started = |_: &_| until(|| rustix::io::ioctl_fionread(&far).unwrap() > 0);
-        let counted = cancelled_after(started, || writer.write(&vec![1; BIG])).unwrap();
-        let flushed = writer.flush();
-        // Either the short count reached the caller, or the rest was tried and its failure reported.
-        assert_eq!(flushed.is_err(), counted == BIG, "{counted} {flushed:?}");
-    }
-
-    fn an_abandoned_write_that_fails_is_reported() {
-        let (reader, writer) = io::pipe().unwrap();
-        let mut writer = file(writer);
-        assert_cancelled(cancelled_after(|_| until_readable(&reader), || writer.write_all(&vec![1; BIG])));
-        drop(reader);
-        let error = writer.flush().unwrap_err();
-        assert!(error.kind() == ErrorKind::BrokenPipe && error.to_string().contains("earlier write"), "{error}");
-    }
-
-    fn giving_up_at_random_keeps_position_and_contents_right() {
-        let mut random = fastrand::Rng::with_seed(3);
-        let mut model = io::Cursor::new((0..=250).collect::<Vec<u8>>().repeat(8000));
-        let mut real = File::from(tempfile::tempfile().unwrap());
-        real.write_all(model.get_ref()).and(real.rewind()).unwrap();
-        for step in 0..60 {
-            let mut bytes = vec![step; random.usize(1..20_000)];
-            match random.u8(..4) {
-                0 => {
-                    let length = hurried(&mut random, || real.write(&bytes));
-                    model.write_all(&bytes[..length]).unwrap();
-                }
-                1 => assert_eq!(hurried(&mut random, || real.stream_position()), model.position()),
-                2 => {
-                    let length = hurried(&mut random, || real.read(&mut bytes));
-                    assert!(length > 0 && bytes[..length] == model.get_ref()[model.position() as usize..][..length]);
-                    model.seek_relative(length as i64).unwrap();
-                }
-                _ => {
-                    let limit = Duration::from_micros(random.u64(10..200));
-                    let length = deadline::within(limit, || real.read(&mut bytes)).unwrap_or(0);
-                    model.seek_relative(length as i64).unwrap();
-                }
-            }
-        }
-        let (mut real, mut contents) = (std::fs::File::from(real), Vec::new());
-        assert_eq!(real.stream_position().unwrap(), model.position());
-        real.rewind().and(real.read_to_end(&mut contents)).unwrap();
-        assert!(contents == *model.get_ref());
     }
 
     fn a_lock_that_was_given_up_is_not_taken_later() {
@@ -150,25 +148,6 @@ scenario! {
         let listing = fs::read_dir(dir.path()).unwrap();
         sapwood::thread::current().cancel();
         assert_cancelled(listing.last().unwrap());
-    }
-}
-
-scenario! {
-    fn a_read_that_gives_up_leaves_the_position() {
-        let mut file = tempfile::tempfile().map(File::from).unwrap();
-        file.set_len(2 << 20).unwrap();
-        let mut buffer = vec![0; 2 << 20];
-        // The limits sweep the time that a read takes, so that some fall while it runs.
-        for micros in (0..2000).step_by(20) {
-            file.rewind().unwrap();
-            let limit = std::time::Duration::from_micros(micros);
-            let read = sapwood::deadline::within(limit, || file.read(&mut buffer));
-            let length = read.unwrap_or_else(|error| {
-                assert_eq!(error.kind(), ErrorKind::TimedOut);
-                0
-            });
-            assert_eq!(file.stream_position().unwrap(), length as u64);
-        }
     }
 }
 

@@ -2,11 +2,13 @@
 //! it can be given up, and giving up loses nothing.
 
 mod blocking;
-#[cfg(target_os = "linux")]
-mod cached_files;
 mod children;
 mod descriptors;
 mod files;
+#[cfg(target_os = "linux")]
+mod model;
+#[cfg(target_os = "linux")]
+mod mounts;
 mod names;
 mod output;
 mod pipes;
@@ -94,4 +96,75 @@ impl Gate {
 
 fn is_non_blocking(fd: &impl std::os::fd::AsFd) -> bool {
     socket2::SockRef::from(fd).nonblocking().unwrap()
+}
+
+/// Leaves out the one by which the monitor, at any moment, may be reading a worker's state.
+fn open_descriptors() -> usize {
+    let is_brief = |entry: &std::fs::DirEntry| match std::fs::read_link(entry.path()) {
+        Ok(target) => target.starts_with("/proc") && target.ends_with("stat"),
+        Err(error) => error.kind() == io::ErrorKind::NotFound,
+    };
+    let entries = std::fs::read_dir("/dev/fd").unwrap().map(Result::unwrap);
+    entries.filter(|entry| !is_brief(entry)).count()
+}
+
+fn new_fifo() -> (tempfile::TempDir, std::path::PathBuf) {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("fifo");
+    let name = std::ffi::CString::new(path.to_str().unwrap()).unwrap();
+    #[allow(unsafe_code)]
+    // SAFETY: the name is a C string.
+    let error = unsafe { libc::mkfifo(name.as_ptr(), 0o600) };
+    assert_eq!(error, 0);
+    (dir, path)
+}
+
+/// Whether the calling task may block its thread, since the others can move away.
+fn may_block() -> bool {
+    sapwood_runtime::internal::may_block()
+}
+
+/// Makes system call `number` fail with `errno` in this thread and in those that it starts.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+fn forbid(number: libc::c_long, errno: i32) {
+    let step = |code: u32, jf, k| libc::sock_filter {
+        code: code as u16,
+        jt: 0,
+        jf,
+        k,
+    };
+    let mut filter = [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        step(libc::BPF_JMP | libc::BPF_JEQ, 1, number as u32),
+        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | errno as u32),
+        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let program = libc::sock_fprog {
+        len: 4,
+        filter: filter.as_mut_ptr(),
+    };
+    // SAFETY: the kernel copies the program, which is as long as it says. The last call has no
+    // pointer that the kernel could follow.
+    unsafe {
+        assert_eq!(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+        assert_eq!(
+            libc::prctl(
+                libc::PR_SET_SECCOMP,
+                libc::SECCOMP_MODE_FILTER,
+                &raw const program
+            ),
+            0
+        );
+        assert_eq!(libc::syscall(number, -1, 0, 0, 0, 0, 0), -1);
+    }
+    assert_eq!(std::io::Error::last_os_error().raw_os_error(), Some(errno));
+}
+
+/// Whether this system has seccomp, which an emulator may not.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+fn has_seccomp() -> bool {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::prctl(libc::PR_GET_SECCOMP) >= 0 }
 }

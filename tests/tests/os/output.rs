@@ -5,12 +5,13 @@
 use std::io::{Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use rustix::stdio::{dup2_stderr, dup2_stdout};
 use sapwood::{io, thread};
 use sapwood_tests::{Config, assert_passed, each_config, isolated, until_parked};
 
-use crate::{gives_up, is_non_blocking, leaves_workers_free};
+use crate::{gives_up, is_non_blocking, may_block};
 
 /// More than a pipe, a socket or a terminal holds.
 const LINES: usize = 5_000;
@@ -55,9 +56,15 @@ fn overfill<W: Write + AsFd>(
             (0..LINES / 2).for_each(|_| stream().write_all(&LINE).unwrap());
             stream().write_all(&LINE.repeat(LINES / 2)).unwrap();
         };
-        leaves_workers_free(write, || {
-            // Writers also park for the lock, so see the stream itself full.
-            sapwood_tests::until(|| !has_room(stream()));
+        let (writers, begun) = (
+            sapwood::Handle::current().workers() + 1,
+            AtomicUsize::new(0),
+        );
+        thread::scope(|scope| {
+            for _ in 0..writers {
+                scope.spawn(|| (begun.fetch_add(1, SeqCst), write()));
+            }
+            sapwood_tests::until(|| begun.load(SeqCst) == writers && !has_room(stream()));
             thread::sleep(crate::SHORT);
             reader = Some(std::thread::spawn(read));
         });
@@ -105,7 +112,10 @@ each_config! {
         in_a_child(config, || {
             overfill(io::stdout, dup2_stdout, pipe());
             overfill(io::stderr, dup2_stderr, pipe());
-            overfill(io::stdout, dup2_stdout, terminal());
+            // A terminal that says it has room may block all the same.
+            if may_block() {
+                overfill(io::stdout, dup2_stdout, terminal());
+            }
             let (near, far) = UnixStream::pair().unwrap();
             overfill(io::stdout, dup2_stdout, (near.into(), far.into()));
         });
@@ -169,10 +179,36 @@ each_config! {
         });
     }
 
-    fn a_panic_hook_writes_without_waiting_for_the_lock(config) {
+    fn our_lock_and_stds_are_one(config) {
+        in_a_child(config, || {
+            let (source, sink) = pipe();
+            redirected(io::stdout(), dup2_stdout, sink, || {
+                thread::scope(|scope| for _ in 0..8 {
+                    scope.spawn(|| for _ in 0..50 {
+                        writeln!(io::stdout(), "ab").unwrap();
+                        let mut stds = std::io::stdout().lock();
+                        write!(stds, "a").and(writeln!(io::stdout(), "b")).unwrap();
+                    });
+                });
+                if may_block() && sapwood::Handle::current().has_own_thread_locals() {
+                    let mut ours = io::stdout().lock();
+                    write!(ours, "a").unwrap();
+                    let other = thread::spawn(|| println!("ab"));
+                    thread::sleep(crate::SHORT);
+                    writeln!(ours, "b").unwrap();
+                    drop(ours);
+                    other.join().unwrap();
+                }
+            });
+            let text = io::read_to_string(std::fs::File::from(source)).unwrap();
+            assert!(text.lines().count() >= 800 && text.lines().all(|line| line == "ab"), "{text}");
+        });
+    }
+
+    fn a_panic_hook_writes_without_parking_where_tasks_share_a_thread(config) {
         let child = isolated(|| config.run(|| {
             std::panic::set_hook(Box::new(|_| writeln!(io::stderr(), "from the hook").unwrap()));
-            let _held = io::stderr().lock();
+            let _held = (!sapwood::Handle::current().has_own_thread_locals()).then(|| io::stderr().lock());
             thread::spawn(|| panic!()).join().unwrap_err();
         }));
         if let Some(child) = child {

@@ -32,6 +32,14 @@ scenario! {
         assert!(!is_non_blocking(&reader) && !is_non_blocking(&writer));
     }
 
+    fn a_duplicate_of_a_pipes_descriptor_is_blocking() {
+        use std::os::fd::AsFd;
+        let (reader, writer) = pipe().unwrap();
+        let duplicates = [reader.as_fd(), writer.as_fd()].map(|fd| fd.try_clone_to_owned().unwrap());
+        both_ends_give_up(reader, writer);
+        assert!(!duplicates.iter().any(is_non_blocking));
+    }
+
     fn a_pipe_still_parks_when_its_clone_has_been_handed_on() {
         let (reader, writer) = pipe().unwrap();
         let given = [OwnedFd::from(reader.try_clone().unwrap()), OwnedFd::from(writer.try_clone().unwrap())];

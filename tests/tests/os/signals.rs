@@ -1,5 +1,5 @@
 //! Signals belong to the whole process, so each test has its own, and never asserts that one which
-//! another configuration raises is absent.
+//! another configuration raises is absent. Nor does it unsubscribe, since one may still be on its way.
 
 use std::io::ErrorKind;
 use std::time::Duration;
@@ -22,6 +22,7 @@ scenario! {
         assert_eq!((waiter.join().unwrap(), second.recv().unwrap()), (Some(SIGUSR1), SIGUSR1));
         raise(SIGUSR1);
         until(|| second.try_recv() == Some(SIGUSR1));
+        std::mem::forget(second);
     }
 
     fn a_frequent_signal_does_not_hide_another() {
@@ -31,6 +32,7 @@ scenario! {
             raise(SIGHUP);
             signals.recv().unwrap() == SIGWINCH
         });
+        std::mem::forget(signals);
     }
 
     fn a_wait_for_a_signal_gives_up() {
@@ -68,5 +70,75 @@ fn a_signal_prints_the_tasks() {
             assert!(lines.any(|line| line.unwrap().contains("the sleeper")));
             sleeper.cancel();
         });
+    }));
+}
+
+#[test]
+fn the_default_action_comes_back_with_the_last_subscription() {
+    use std::os::unix::process::ExitStatusExt;
+    let child = sapwood_tests::isolated(|| {
+        for _ in 0..2 {
+            let [first, mut last] = [(); 2].map(|()| Signals::new([libc::SIGTERM]).unwrap());
+            drop(first);
+            raise(libc::SIGTERM);
+            println!("got {}", last.recv().unwrap());
+        }
+        raise(libc::SIGTERM);
+        until(|| false);
+    });
+    let child = child.unwrap();
+    assert_eq!(
+        String::from_utf8_lossy(&child.stdout)
+            .matches("got 15")
+            .count(),
+        2
+    );
+    assert_eq!(child.status.signal(), Some(libc::SIGTERM));
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn other_handlers_keep_their_flags_and_go_on_running() {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+    static CALLS: AtomicUsize = AtomicUsize::new(0);
+    extern "C" fn count(_: i32) {
+        CALLS.fetch_add(1, SeqCst);
+    }
+    // SAFETY: all zeroes is a valid action, and the handler is safe in a signal.
+    let exchange = |new: Option<libc::sigaction>| unsafe {
+        let mut old = std::mem::zeroed();
+        libc::sigaction(
+            SIGUSR1,
+            new.as_ref().map_or(std::ptr::null(), |new| new),
+            &mut old,
+        );
+        old
+    };
+    crate::assert_passed(sapwood_tests::isolated(|| {
+        let mut hosts = exchange(None);
+        (hosts.sa_sigaction, hosts.sa_flags) = (count as *const () as usize, libc::SA_ONSTACK);
+        exchange(Some(hosts));
+        let mut signals = Signals::new([SIGUSR1]).unwrap();
+        assert_eq!(
+            exchange(None).sa_flags & (libc::SA_ONSTACK | libc::SA_RESTART),
+            libc::SA_ONSTACK
+        );
+        raise(SIGUSR1);
+        assert_eq!(signals.recv().unwrap(), SIGUSR1);
+        drop(signals);
+        assert_eq!(exchange(None).sa_sigaction, hosts.sa_sigaction);
+
+        // One that comes later outlasts the subscription, and a new one still hears through it.
+        let (signals, later) = (
+            Signals::new([SIGUSR1]).unwrap(),
+            Arc::new(AtomicBool::new(false)),
+        );
+        signal_hook::flag::register(SIGUSR1, later.clone()).unwrap();
+        drop(signals);
+        let mut signals = Signals::new([SIGUSR1]).unwrap();
+        raise(SIGUSR1);
+        assert_eq!(signals.recv().unwrap(), SIGUSR1);
+        until(|| later.load(SeqCst) && CALLS.load(SeqCst) == 2);
     }));
 }

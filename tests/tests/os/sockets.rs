@@ -53,11 +53,44 @@ scenario! {
         assert_eq!(block_on(future::poll_fn(|cx| near.poll_read(cx, &mut buffer))).unwrap(), 2);
     }
 
-    fn an_adopted_socket_becomes_non_blocking_and_parks() {
+    #[cfg(target_os = "linux")]
+    fn an_adopted_socket_parks_and_leaves_its_duplicates_blocking() {
         let (near, far) = std::os::unix::net::UnixStream::pair().unwrap();
         let adopted = UnixStream::from(OwnedFd::from(near.try_clone().unwrap()));
-        assert!(is_non_blocking(&near));
-        leaves_workers_free(|| assert_eq!((&adopted).read(&mut [0]).unwrap(), 0), || drop(far));
+        gives_up(|| (&adopted).write_all(&vec![0; 4 << 20]));
+        assert!(!is_non_blocking(&near));
+        leaves_workers_free(|| drop((&adopted).read(&mut [0])), || drop(far));
+
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let adopted = sapwood::net::TcpListener::from(listener.try_clone().unwrap());
+        gives_up(|| adopted.accept());
+        assert!(!is_non_blocking(&listener));
+        let _peer = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        adopted.accept().unwrap();
+    }
+
+    #[cfg(target_os = "linux")]
+    fn a_clone_can_be_a_childs_input() {
+        use sapwood::process::{Command, Stdio};
+        let (near, mut far) = UnixStream::pair().unwrap();
+        let input = OwnedFd::from(near.try_clone().unwrap());
+        assert!(!is_non_blocking(&input));
+        gives_up(|| (&near).read(&mut [0]));
+        let cat = Command::new("cat").stdin(input).stdout(Stdio::piped()).spawn().unwrap();
+        far.write_all(b"read").and(far.shutdown(std::net::Shutdown::Write)).unwrap();
+        assert_eq!(cat.wait_with_output().unwrap().stdout, b"read");
+    }
+
+    fn a_write_that_a_reset_cuts_short_leaves_the_reset_to_be_seen() {
+        let (near, far) = sapwood_tests::tcp_pair();
+        let count = thread::scope(|scope| {
+            let writer = scope.spawn(|| (&near).write(&vec![0; 32 << 20]).unwrap());
+            until_parked(writer.thread());
+            drop(far);
+            writer.join().unwrap()
+        });
+        assert!((1..32 << 20).contains(&count));
+        assert_eq!((&near).read(&mut [0]).unwrap_err().kind(), io::ErrorKind::ConnectionReset);
     }
 
     fn a_unix_accept_gives_up_and_a_close_ends_it() {

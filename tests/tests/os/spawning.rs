@@ -1,4 +1,4 @@
-//! Starting a child, which a green task leaves to another thread.
+//! Starting a child, and what it inherits from the thread that does so.
 
 #![allow(unsafe_code)]
 
@@ -8,29 +8,8 @@ use std::{mem, ptr};
 
 use sapwood::os::unix::process::CommandExt;
 use sapwood::process::Command;
-use sapwood_tests::{assert_passed, each_config, isolated, scenario};
-
-use crate::leaves_workers_free;
-
-scenario! {
-    fn a_child_that_is_slow_to_start_leaves_the_workers_free() {
-        let (gate, mut opener) = std::io::pipe().unwrap();
-        let start = || {
-            let (mut command, mut gate) = (Command::new("true"), gate.try_clone().unwrap());
-            // SAFETY: the hook makes one system call.
-            unsafe { command.pre_exec(move || gate.read_exact(&mut [0])) };
-            assert!(command.status().unwrap().success());
-            assert_eq!(command.get_program(), "true");
-        };
-        // On OS threads, the caller waits in the kernel and is never seen parked.
-        if sapwood::thread::worker_index().is_some() {
-            leaves_workers_free(start, || opener.write_all(&[0; 64]).unwrap());
-        } else {
-            opener.write_all(&[0]).unwrap();
-            start();
-        }
-    }
-}
+use sapwood::{Handle, thread};
+use sapwood_tests::{Config, assert_passed, each_config, isolated, until};
 
 /// Blocks `signal` alone, in this thread and in those that it starts.
 fn block_only(signal: i32) {
@@ -56,31 +35,67 @@ each_config! {
     }
 }
 
-/// Checks that a child which asks to die with its parent is alive after `idle`, with its worker gone.
-fn outlives_its_worker(idle: Duration) {
+each_config! {
+    fn a_child_has_the_filter_the_privileges_and_the_affinity_of_its_caller(config) {
+        const SHOW: [&str; 3] = ["-E", "^(Seccomp|NoNewPrivs|Cpus_allowed)", "/proc/self/status"];
+        if !crate::has_seccomp() {
+            return eprintln!("skipped: there is no seccomp here");
+        }
+        assert_passed(isolated(|| config.run(|| {
+            let unrestricted = Command::new("grep").args(SHOW).output().unwrap();
+            crate::forbid(libc::SYS_acct, libc::EPERM);
+            // SAFETY: the set is initialised, and is as large as is said.
+            unsafe {
+                let mut set = mem::zeroed();
+                libc::CPU_SET(libc::sched_getcpu() as usize, &mut set);
+                libc::sched_setaffinity(0, size_of_val(&set), &set);
+            }
+            let expected = std::process::Command::new("grep").args(SHOW).output().unwrap();
+            assert!(expected != unrestricted);
+            assert_eq!(Command::new("grep").args(SHOW).output().unwrap(), expected);
+        })));
+    }
+}
+
+#[test]
+fn a_spare_that_has_started_a_child_stays_until_that_ends() {
     use rustix::process::{Signal, set_parent_process_death_signal};
-    let runtime = sapwood::Runtime::builder()
-        .backend(sapwood::Backend::Green)
-        .build()
-        .unwrap();
-    let mut child = runtime.run(|| {
-        let mut command = Command::new("cat");
-        // SAFETY: the hook makes one system call.
-        unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
-        command.stdin(std::process::Stdio::piped()).spawn().unwrap()
+    let builder = Config::SeveralWorkers
+        .builder()
+        .backend(sapwood::Backend::Green);
+    let runtime = builder.workers(2).build().unwrap();
+    sapwood_tests::watch(move || {
+        runtime.run(|| {
+            // Each start holds its thread until all have begun, so at least one is a spare's.
+            let [(gate, mut opener), (mut begun, teller)] =
+                [(); 2].map(|()| std::io::pipe().unwrap());
+            let start = |_| {
+                let (mut gate, mut teller) =
+                    (gate.try_clone().unwrap(), teller.try_clone().unwrap());
+                let hook = move || {
+                    set_parent_process_death_signal(Some(Signal::KILL))?;
+                    teller
+                        .write_all(&[0])
+                        .and_then(|()| gate.read_exact(&mut [0]))
+                };
+                let mut command = Command::new("sleep");
+                // SAFETY: the hook makes only system calls.
+                unsafe { command.arg("60").pre_exec(hook) };
+                thread::spawn(move || command.spawn().unwrap())
+            };
+            let starts = [(); 3].map(start);
+            begun
+                .read_exact(&mut [0; 3])
+                .and_then(|()| opener.write_all(&[0; 3]))
+                .unwrap();
+            let children = starts.map(|start| start.join().unwrap());
+            // Longer than a spare that is not needed keeps its thread.
+            thread::sleep(Duration::from_millis(1500));
+            for mut child in children {
+                assert_eq!(child.try_wait().unwrap(), None);
+                child.kill().and_then(|()| child.wait()).unwrap();
+            }
+            until(|| Handle::current().stats().spare_workers == 0);
+        })
     });
-    drop(runtime);
-    std::thread::sleep(idle);
-    assert!(child.wait().unwrap().success());
-}
-
-#[test]
-fn the_parent_death_signal_is_not_sent_when_a_worker_ends() {
-    outlives_its_worker(crate::SHORT);
-}
-
-#[test]
-#[ignore = "outwaits the ten seconds after which other pools' threads retire"]
-fn the_parent_death_signal_is_not_sent_when_the_pool_is_idle() {
-    outlives_its_worker(Duration::from_secs(11));
 }

@@ -65,6 +65,27 @@ fn a_read_that_gave_up_takes_nothing_from_a_child() {
 }
 
 #[test]
+fn our_handle_and_stds_share_one_buffer() {
+    on_both_backends(|| {
+        let (mut keyboard, mut text) = (keyboard(), String::new());
+        keyboard.write_all(b"1\n2\n3\n").unwrap();
+        io::stdin().read_line(&mut text).unwrap();
+        std::io::stdin().read_line(&mut text).unwrap();
+        std::io::stdin().read_line(&mut text).unwrap();
+        times_out(|| io::stdin().read_line(&mut text));
+        keyboard.write_all(b"4\n5\n").unwrap();
+        std::io::stdin().read_line(&mut text).unwrap();
+        io::stdin().read_line(&mut text).unwrap();
+        assert_eq!(text, "1\n2\n3\n4\n5\n");
+        rustix::io::ioctl_fionbio(io::stdin(), true).unwrap();
+        assert_eq!(
+            io::stdin().read(&mut [0]).unwrap_err().kind(),
+            ErrorKind::WouldBlock
+        );
+    });
+}
+
+#[test]
 fn reading_leaves_the_workers_free() {
     on_both_backends(|| {
         let keyboard = keyboard();

@@ -49,6 +49,8 @@ each_config! {
                     // A thread's spawn fails at once, and the spawner drops the closure.
                     return;
                 }
+                // Once a larger stack has been had, the spawn does not check.
+                thread::Builder::new().stack_size(4 << 20).spawn(|| ()).unwrap().join().unwrap();
                 let (sender, receiver) = channel::bounded(0);
                 let (waits, _fault) = (Waits(sender), arm(Site::MapStack, libc::ENOMEM, 1, 0));
                 let task = thread::Builder::new().stack_size(3 << 20).spawn(|| drop(waits)).unwrap();

@@ -31,6 +31,8 @@ each_config! {
             let running = parked(5, || 1);
             // No stack of this size is pooled.
             let spawn = || thread::Builder::new().stack_size(3 << 20).spawn(|| 2);
+            // Once a larger one has been had, only the task finds that there is none.
+            thread::Builder::new().stack_size(4 << 20).spawn(|| ()).unwrap().join().unwrap();
             let fault = fault::arm(Site::MapStack, libc::ENOMEM, 1, 0);
             if is_green() {
                 let panic = spawn().unwrap().join().unwrap_err();
@@ -160,5 +162,19 @@ scenario! {
         until(|| Handle::current().stats().live_tasks == 1);
         let pooled = Handle::current().stats().pooled_stacks;
         assert!(pooled < 1000, "{pooled} stacks for tasks that never parked");
+    }
+}
+
+each_config! {
+    #[cfg(target_os = "linux")]
+    fn a_stack_that_cannot_be_had_is_an_error_of_the_spawn(config) {
+        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+        assert_passed(isolated(|| config.run(|| {
+            let limit = Rlimit { current: Some(512 << 20), ..getrlimit(Resource::Data) };
+            setrlimit(Resource::Data, limit).unwrap();
+            let error = thread::Builder::new().stack_size(1 << 30).spawn(|| ()).unwrap_err();
+            assert!(error.to_string().contains("ulimit -d"), "{error}");
+            thread::spawn(|| ()).join().unwrap();
+        })));
     }
 }

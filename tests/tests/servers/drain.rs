@@ -214,6 +214,8 @@ fn each_of_the_three_signals_requests_shutdown() {
             assert_eq!(shutdown.wait_within(SHORT), Err(WaitError::TimedOut));
             signal_hook::low_level::raise(signal).unwrap();
             assert_eq!(shutdown.wait_within(Duration::from_secs(30)), Ok(()));
+            // A second one must not end the drain.
+            signal_hook::low_level::raise(signal).unwrap();
         }
     });
     assert_passed(child);

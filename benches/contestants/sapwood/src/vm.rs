@@ -64,7 +64,7 @@ fn occupy_a_worker() -> &'static Progress {
 }
 
 pub fn stop_the_world(params: Params) -> Report {
-    park_tasks(params.tasks());
+    park_tasks(&params);
     let handle = Handle::current();
     let busy: Vec<_> = (1..params.cores()).map(|_| occupy_a_worker()).collect();
     let strides = || Vec::from_iter(busy.iter().map(|progress| progress.0.load(Relaxed)));

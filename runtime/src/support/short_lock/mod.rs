@@ -47,6 +47,19 @@ impl<T> ShortLock<T> {
     }
 }
 
+impl<T> ShortLock<T> {
+    /// Frees the lock if it is held, as a `fork` may have left it.
+    ///
+    /// # Safety
+    ///
+    /// No guard is used or dropped afterwards, and the value is fit for use as its holder left it.
+    pub unsafe fn force_unlock(&self) {
+        if self.raw.is_locked() {
+            self.raw.unlock();
+        }
+    }
+}
+
 impl<T: Default> Default for ShortLock<T> {
     fn default() -> Self {
         ShortLock::new(T::default())

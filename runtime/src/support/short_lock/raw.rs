@@ -27,6 +27,10 @@ impl RawShortLock {
         self.0.fetch_or(HELD, Acquire) & HELD == 0
     }
 
+    pub(super) fn is_locked(&self) -> bool {
+        self.0.load(Relaxed) & HELD != 0
+    }
+
     #[cold]
     fn lock_contended(&self) {
         let mut seen = self.0.load(Relaxed);

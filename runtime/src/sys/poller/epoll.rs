@@ -37,12 +37,32 @@ pub(crate) struct Poller {
     epoll: portable::Poller,
     /// An edge-triggered eventfd: each write is an event, and it never needs reading.
     notifier: OwnedFd,
+    reports_half_close: bool,
+}
+
+/// Whether the kernel has `EPOLLRDHUP`. Some that imitate Linux, such as an old gVisor, accept the flag
+/// and never report it.
+fn reports_half_close() -> bool {
+    let probe = || {
+        let (near, far) = std::os::unix::net::UnixStream::pair()?;
+        far.shutdown(std::net::Shutdown::Write)?;
+        let mut entry = libc::pollfd {
+            fd: near.as_raw_fd(),
+            events: libc::POLLRDHUP,
+            revents: 0,
+        };
+        // SAFETY: the pointer is to one entry.
+        check(unsafe { libc::poll(&mut entry, 1, 0) })?;
+        io::Result::Ok(entry.revents & libc::POLLRDHUP != 0)
+    };
+    probe().unwrap_or(false)
 }
 
 impl Poller {
     pub(crate) const DESCRIPTORS: usize = portable::Poller::DESCRIPTORS + 1;
 
     pub(crate) fn new() -> io::Result<Poller> {
+        let reports_half_close = reports_half_close();
         let epoll = portable::Poller::new()?;
         // SAFETY: the descriptor is new, so it is ours to own.
         let notifier = unsafe {
@@ -51,7 +71,11 @@ impl Poller {
                 libc::EFD_CLOEXEC | libc::EFD_NONBLOCK,
             ))?)
         };
-        let poller = Poller { epoll, notifier };
+        let poller = Poller {
+            epoll,
+            notifier,
+            reports_half_close,
+        };
         poller.control(
             libc::EPOLL_CTL_ADD,
             poller.notifier.as_raw_fd(),
@@ -118,7 +142,7 @@ impl Poller {
                     key,
                     readable: flags & (libc::EPOLLIN | more_than_data) != 0,
                     writable: flags & (libc::EPOLLOUT | broken) != 0,
-                    only_data: flags & more_than_data == 0,
+                    only_data: self.reports_half_close && flags & more_than_data == 0,
                 });
             }
         }

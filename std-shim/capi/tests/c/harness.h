@@ -1,7 +1,9 @@
 /* What the C tests share. Each program is both C11 and C++17, and is run as
  * `program BACKEND WORKERS MODE`. To `run`, the backend `local` means a local runtime. */
 
+#ifndef _GNU_SOURCE
 #define _XOPEN_SOURCE 700
+#endif
 #include <sapwood.h>
 
 #include <errno.h>

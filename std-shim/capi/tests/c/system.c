@@ -135,13 +135,12 @@ static sapwood_handle shell(const char *script) {
 
 static void ignore(void *unused, const char *text) { (void)unused, (void)text; }
 
-/* Calls that go to another thread give up before they start. */
+/* These give up before they start. */
 static void *give_up(void *unused) {
     sapwood_status expected = sapwood_check();
     sapwood_handle handle;
     CHECK(expected != SAPWOOD_OK);
-    CHECK(sapwood_file_open("never", O_WRONLY | O_CREAT, 0, FOREVER, &handle) == expected);
-    CHECK(sapwood_fs_mkdir("never", 0700, FOREVER) == expected);
+    CHECK(sapwood_file_open(".", O_RDONLY, 0, FOREVER, &handle) == expected);
     CHECK(sapwood_lookup("localhost", 1, FOREVER, ignore, NULL) == expected);
     CHECK(sapwood_command_spawn(shell(": >never"), &handle) == expected);
     return unused;

@@ -36,6 +36,8 @@ mod pipe;
 mod process;
 #[cfg(target_os = "linux")]
 mod special_files;
+#[cfg(target_os = "linux")]
+mod streams;
 mod tcp;
 mod thread;
 mod udp;

@@ -5,7 +5,7 @@
 //! use sapwood::signal::{SIGHUP, SIGTERM, Signals};
 //!
 //! let mut signals = Signals::new([SIGHUP, SIGTERM])?;
-//! # signal_hook::low_level::raise(SIGHUP)?;
+//! # std::process::Command::new("sh").args(["-c", "kill -HUP $PPID"]).status()?;
 //! match signals.recv()? {
 //!     SIGHUP => println!("reloading"),
 //!     _ => println!("stopping"),
@@ -13,9 +13,11 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
+mod handler;
+
 use std::collections::VecDeque;
 use std::ffi::c_int;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -23,27 +25,36 @@ use std::{fmt, io};
 
 use sapwood_runtime::reactor::{Interest, wait_ready};
 use sapwood_runtime::{Deadline, Handle, WaitError, cancel};
-use signal_hook::consts::FORBIDDEN;
-use signal_hook::iterator::backend::SignalDelivery;
-use signal_hook::iterator::exfiltrator::SignalOnly;
+
+pub(crate) use handler::is_ignored;
+use handler::{LAST_SIGNAL, Subscription};
 
 pub use libc::{
     SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1,
     SIGUSR2, SIGWINCH,
 };
 
-/// The highest signal number on any supported platform.
-const LAST_SIGNAL: c_int = 64;
+/// The signals that cannot be caught, or after which the thread cannot go on.
+const FORBIDDEN: [c_int; 6] = [
+    libc::SIGKILL,
+    libc::SIGSTOP,
+    libc::SIGILL,
+    libc::SIGFPE,
+    libc::SIGSEGV,
+    libc::SIGBUS,
+];
 
 /// A subscription to some of the process's signals.
 ///
 /// Every subscription sees every signal that it names, and a handler that was installed earlier
 /// still runs. Repeats of a signal that has not been received yet may be merged into one.
 ///
-/// A signal's default action, such as ending the process, stops with the first subscription and
-/// does not come back when the last is dropped.
+/// A signal's default action, such as ending the process, stops with its first subscription and
+/// comes back when the last is dropped.
 pub struct Signals {
-    delivery: SignalDelivery<UnixStream, SignalOnly>,
+    subscription: Subscription,
+    /// The handler sends a byte to this after it has noted a signal.
+    socket: UnixStream,
     /// The rest of the last batch. Finishing it first keeps a frequent signal from hiding another.
     arrived: VecDeque<c_int>,
 }
@@ -58,21 +69,20 @@ impl Signals {
     #[inline(never)]
     pub fn new(signals: impl IntoIterator<Item = c_int>) -> io::Result<Self> {
         let signals: Vec<c_int> = signals.into_iter().collect();
-        let refused = |signal: &&c_int| {
-            !(1..=LAST_SIGNAL).contains(signal)
-                || FORBIDDEN.contains(signal)
-                || **signal == libc::SIGBUS
-        };
+        let refused =
+            |signal: &&c_int| !(1..=LAST_SIGNAL).contains(signal) || FORBIDDEN.contains(signal);
         if let Some(signal) = signals.iter().find(refused) {
             let message = format!("signal {signal} cannot be waited for");
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
         sapwood_runtime::internal::simulation::refuse("wait for signals")?;
-        let (read, write) = UnixStream::pair()?;
+        let (socket, sender) = UnixStream::pair()?;
+        socket.set_nonblocking(true)?;
+        sender.set_nonblocking(true)?;
         sapwood_runtime::internal::keep_loaded();
-        let delivery = SignalDelivery::with_pipe(read, write, SignalOnly, signals)?;
         Ok(Self {
-            delivery,
+            subscription: Subscription::new(&signals, sender)?,
+            socket,
             arrived: VecDeque::new(),
         })
     }
@@ -93,7 +103,7 @@ impl Signals {
             if let Some(signal) = self.try_recv() {
                 return Ok(signal);
             }
-            wait_ready(self.delivery.get_read(), Interest::Read, limit)?;
+            wait_ready(&self.socket, Interest::Read, limit)?;
         }
     }
 
@@ -101,7 +111,8 @@ impl Signals {
     #[inline(never)]
     pub fn try_recv(&mut self) -> Option<c_int> {
         if self.arrived.is_empty() {
-            self.arrived.extend(self.delivery.pending());
+            while let Ok(1..) = self.socket.read(&mut [0; 256]) {}
+            self.arrived.extend(self.subscription.take_arrived());
         }
         self.arrived.pop_front()
     }
@@ -110,7 +121,7 @@ impl Signals {
     /// the next batch. For the C interface; not a stable one.
     #[doc(hidden)]
     pub fn arrival_fd(&self) -> BorrowedFd<'_> {
-        self.delivery.get_read().as_fd()
+        self.socket.as_fd()
     }
 }
 
