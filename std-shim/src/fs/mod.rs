@@ -29,6 +29,7 @@ use std::path::{Path, PathBuf};
 pub use std::fs::{FileTimes, FileType, Metadata, Permissions, TryLockError};
 
 use sapwood_runtime::internal::{may_block, simulation};
+use sapwood_runtime::{Deadline, deadline};
 
 use crate::sys::files;
 pub(crate) use calls::{complete, in_place};
@@ -103,14 +104,22 @@ looks! {
 /// See [`std::fs::read`].
 pub fn read<P: AsRef<Path>>(path: P) -> io::Result<Vec<u8>> {
     let (path, mut bytes) = (path.as_ref(), Vec::new());
-    let mut file = match calls::look(path, begin_read) {
+    let may_give_up = deadline::current() != Deadline::NEVER;
+    let begin = move |path: &Path| {
+        // Another thread could open a FIFO after the caller has gone, and take a writer's bytes.
+        if may_give_up && std::fs::metadata(path).is_ok_and(|found| found.file_type().is_fifo()) {
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        begin_read(path)
+    };
+    let mut file = match calls::look(path, begin) {
         Ok(Reading::Done(bytes)) => return Ok(bytes),
         Ok(Reading::Fifo(fifo)) => options::once_it_has_a_writer(fifo)?,
         Ok(Reading::Other(file, length)) => {
             bytes.try_reserve_exact(length)?;
             file
         }
-        // Somebody has a lease on it.
+        // It is such a FIFO, or somebody has a lease on it.
         Err(error) if error.kind() == ErrorKind::WouldBlock => File::open(path)?,
         Err(error) => return Err(error),
     };

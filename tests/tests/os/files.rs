@@ -67,20 +67,6 @@ scenario! {
         leaves_workers_free(read, || drop(writer));
     }
 
-    #[cfg(target_os = "linux")]
-    fn opening_a_fifo_waits_for_its_other_end_and_gives_up() {
-        let (_dir, fifo) = new_fifo();
-        gives_up(|| File::open(&fifo));
-        gives_up(|| fs::read(&fifo));
-        gives_up(|| fs::write(&fifo, "nobody reads this"));
-        thread::scope(|scope| {
-            let reader = scope.spawn(|| fs::read(&fifo).unwrap());
-            until_parked(reader.thread());
-            fs::write(&fifo, "hello").unwrap();
-            assert_eq!(reader.join().unwrap(), b"hello");
-        });
-    }
-
     fn a_read_of_a_fifo_that_gave_up_takes_and_holds_nothing() {
         let (mut reader, mut writer) = fifo();
         gives_up(|| reader.read(&mut [0; 100]));
@@ -153,6 +139,22 @@ scenario! {
 
 #[cfg(target_os = "linux")]
 sapwood_tests::each_config! {
+    /// Alone, since another test's child would hold the reading end for a moment as it starts.
+    fn opening_a_fifo_waits_for_its_other_end_and_gives_up(config) {
+        sapwood_tests::assert_passed(sapwood_tests::isolated(|| config.run(|| {
+            let (_dir, fifo) = new_fifo();
+            gives_up(|| File::open(&fifo));
+            gives_up(|| fs::read(&fifo));
+            gives_up(|| fs::write(&fifo, "nobody reads this"));
+            thread::scope(|scope| {
+                let reader = scope.spawn(|| fs::read(&fifo).unwrap());
+                until_parked(reader.thread());
+                fs::write(&fifo, "hello").unwrap();
+                assert_eq!(reader.join().unwrap(), b"hello");
+            });
+        })));
+    }
+
     /// A second write, of the rest, would end the process with `SIGXFSZ`.
     fn a_short_write_is_returned_and_not_continued(config) {
         use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
