@@ -68,7 +68,7 @@ fn main() -> Vec<Experiment> {
             .row(lateness.beside("CPU", "cpu_ns", Nanos).target(Times(1.0))),
         Experiment::new("main/memory", "memory")
             .tasks(MILLION)
-            .fewer(&[(May, 30_000), (Threads, 15_000)])
+            .fewer(&[(Sapwood, 100_000), (May, 30_000), (Threads, 15_000)])
             .most_rounds(1)
             .row(bytes.targets(AtMost(15_000.0), AtMost(5_400.0))),
         Experiment::new("main/serve", "http-server")
@@ -164,7 +164,7 @@ fn growth() -> Vec<Experiment> {
         for (size, count, contestants, rounds) in [
             ("1k", 1_000, ALL, u32::MAX),
             ("100k", 100_000, ROOMY, 3),
-            ("1m", MILLION, ROOMY, 1),
+            ("1m", MILLION, &[Small, Go, Tokio], 1),
         ] {
             let label = format!("A wake among {} {kind}", grouped(count as f64));
             let experiment = Experiment::new(format!("growth/{kind}-{size}"), command);

@@ -182,8 +182,10 @@ impl<T: AsFd> Descriptor<T> {
     /// [`io`](Self::io) for taking a connection from a listener.
     pub(crate) fn accept<R>(&self, op: impl Fn(&T) -> io::Result<R>) -> io::Result<R> {
         let attempt = |io: &T| {
-            self.mode().call(Interest::Read, |is_nonblocking| {
-                if !is_nonblocking && sys::poll(io.as_fd(), libc::POLLIN, 0)? == 0 {
+            self.mode().call(Interest::Read, |_| {
+                // Even a private listener asks, since a forked child may have cleared the flag.
+                let is_sure = self.mode().control() == Control::Forced || simulation::is_active();
+                if !is_sure && sys::poll(io.as_fd(), libc::POLLIN, 0)? == 0 {
                     return Err(ErrorKind::WouldBlock.into());
                 }
                 op(io)

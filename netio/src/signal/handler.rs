@@ -54,7 +54,9 @@ type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
 
 extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     RUNNING.fetch_add(1, SeqCst);
+    let mut is_wanted = false;
     for place in places().filter(|place| place.wanted.load(SeqCst) & bit(signal) != 0) {
+        is_wanted = true;
         place.arrived.fetch_or(bit(signal), SeqCst);
         // SAFETY: the socket is open until `RUNNING` has fallen, and `errno` is this thread's. If the
         // socket is full, its reader is awake already.
@@ -76,6 +78,10 @@ extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_
         // SAFETY: it was this signal's handler. One that takes only the number ignores the other
         // registers, which the kernel fills for it too.
         unsafe { mem::transmute::<usize, Handler>(earlier)(signal, info, context) };
+    } else if earlier == libc::SIG_DFL && !is_wanted && is_ours(signal) {
+        // Somebody, such as `system`, has put ours back after the last subscriber left.
+        // SAFETY: both calls are safe in a handler.
+        unsafe { (libc::signal(signal, libc::SIG_DFL), libc::raise(signal)) };
     }
 }
 
@@ -96,10 +102,14 @@ pub(crate) fn is_ignored(signal: c_int) -> bool {
     exchange(signal, None).is_ok_and(|action| action.sa_sigaction == libc::SIG_IGN)
 }
 
+fn is_ours(signal: c_int) -> bool {
+    exchange(signal, None).is_ok_and(|action| action.sa_sigaction == handle as Handler as usize)
+}
+
 fn install(signal: c_int, replaced: &mut Option<libc::sigaction>) -> io::Result<()> {
     let present = exchange(signal, None)?;
     // It is ours, or a later one that calls ours, and must not be called by ours in turn.
-    if replaced.is_some() && is_function(present.sa_sigaction) {
+    if is_ours(signal) || (replaced.is_some() && is_function(present.sa_sigaction)) {
         return Ok(());
     }
     // An earlier handler still runs with the mask and on the stack that it asked for.
@@ -125,6 +135,13 @@ impl Subscription {
     #[inline(never)]
     pub(super) fn new(signals: &[c_int], socket: UnixStream) -> io::Result<Subscription> {
         let mut replaced = REPLACED.lock().unwrap_or_else(PoisonError::into_inner);
+        if FIRST.get().is_none() {
+            extern "C" fn forked() {
+                RUNNING.store(0, SeqCst);
+            }
+            // SAFETY: the callback is a safe function. The child has none of the threads that were counted.
+            unsafe { libc::pthread_atfork(None, None, Some(forked)) };
+        }
         let free = places().find(|place| place.socket.load(SeqCst) < 0);
         let place = free.unwrap_or_else(|| {
             let end = places().last().map_or(&FIRST, |last| &last.next);
@@ -158,9 +175,7 @@ impl Drop for Subscription {
         let others = places().fold(0, |bits, place| bits | place.wanted.load(SeqCst));
         for signal in signals_in(own & !others) {
             // A handler that somebody has installed over ours stays, and may go on calling ours.
-            if exchange(signal, None)
-                .is_ok_and(|now| now.sa_sigaction == handle as Handler as usize)
-            {
+            if is_ours(signal) {
                 let _ = exchange(signal, replaced[signal as usize].take().as_ref());
             }
         }

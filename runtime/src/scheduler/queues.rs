@@ -115,8 +115,8 @@ impl Queues {
     /// Queues a task first. Returns whether that pushed another to where it may be stolen.
     #[inline]
     pub(super) fn push_next(&self, remote: &Remote, task: Runnable) -> bool {
+        task.prefetch_stack();
         if !self.maybe_next.replace(true) {
-            task.prefetch_stack();
             remote.next.fill(task);
             return false;
         }
@@ -137,7 +137,8 @@ impl Queues {
         // Long turns make every streak long, so there the queues take turns.
         let is_slow = remote.long_turns.load(Relaxed);
         let limit = if is_slow { 1 } else { STREAK };
-        if !self.unyielded_streak.goes_on(limit) {
+        let is_first_hand_off = self.maybe_next.get() && self.next_streak.0.get() == 0;
+        if !is_first_hand_off && !self.unyielded_streak.goes_on(limit) {
             if self.yielded_due.get().is_none_or(Deadline::has_passed) {
                 self.yielded_due.set(None);
                 if let Some(task) = self.yielded.pop() {

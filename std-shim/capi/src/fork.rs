@@ -2,19 +2,24 @@
 //!
 //! The forking thread holds their locks meanwhile, so the child finds no table half changed.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
 use crate::{handle, held};
 
-/// Call it before taking one of those locks.
-#[inline]
-pub(crate) fn watch() {
-    // Not a `Once`, which a fork could leave running.
-    static IS_WATCHED: AtomicBool = AtomicBool::new(false);
-    if !IS_WATCHED.load(Relaxed) && !IS_WATCHED.swap(true, Relaxed) {
+/// Runs as the library is loaded. So the host's own handlers, which come later, find the locks free.
+#[used]
+#[cfg_attr(target_os = "linux", unsafe(link_section = ".init_array"))]
+#[cfg_attr(target_os = "macos", unsafe(link_section = "__DATA,__mod_init_func"))]
+static WATCH: extern "C" fn() = {
+    extern "C" fn watch() {
         // SAFETY: libc calls the three as each of them requires.
         unsafe { libc::pthread_atfork(Some(lock), Some(unlock), Some(unlock_in_child)) };
     }
+    watch
+};
+
+/// The linker takes from a static library only what is referred to.
+#[inline]
+pub(crate) fn keep_linked() {
+    std::hint::black_box(&raw const WATCH);
 }
 
 extern "C" fn lock() {

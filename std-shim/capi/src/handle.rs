@@ -63,7 +63,7 @@ pub(crate) fn wrong_kind(handle: Handle) -> Error {
 }
 
 pub(crate) fn insert(object: impl Object) -> Result<Handle> {
-    crate::fork::watch();
+    crate::fork::keep_linked();
     let mut vacancies = VACANCIES.lock();
     let index = vacancies.freed.pop().or_else(|| vacancies.unused.next());
     let index = index.ok_or_else(|| Status::Io.because("no handles are left"))?;

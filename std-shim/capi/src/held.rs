@@ -29,7 +29,6 @@ pub(crate) struct HeldWord(u32);
 
 impl HeldWord {
     pub(crate) fn new(word: *mut c_void) -> HeldWord {
-        crate::fork::watch();
         let mut vacancies = VACANCIES.lock();
         let held = HeldWord(vacancies.freed.pop().unwrap_or_else(|| {
             vacancies.used += 1;
@@ -70,7 +69,6 @@ pub(crate) struct HeldChannel(u64);
 impl HeldChannel {
     pub(crate) fn new(receiver: &Receiver<u64>) -> HeldChannel {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        crate::fork::watch();
         let key = NEXT.fetch_add(1, Relaxed);
         CHANNELS.lock().insert(key, receiver.clone());
         HeldChannel(key)

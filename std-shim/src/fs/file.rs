@@ -69,9 +69,9 @@ impl File {
         }
     }
 
-    /// Takes a FIFO that has just been opened, and that nobody else has seen.
-    pub(super) fn of_fifo(fifo: fs::File) -> File {
-        File(Kind::Stream(PipeReader::exclusive(fifo.into())))
+    /// Takes a FIFO or a terminal that has just been opened, and that nobody else has seen.
+    pub(super) fn of_new_stream(file: fs::File) -> File {
+        File(Kind::Stream(PipeReader::exclusive(file.into())))
     }
 
     fn as_std(&self) -> &fs::File {
@@ -156,31 +156,16 @@ impl File {
 /// cached by itself.
 fn read_disk(mut file: &fs::File, buffer: &mut [u8], offset: Option<u64>) -> io::Result<usize> {
     cancel::check()?;
-    let mut cached = 0;
-    if !may_block() && !simulation::is_active() && !buffer.is_empty() {
-        loop {
-            match in_place(|| {
-                files::read_cached(
-                    file,
-                    &mut buffer[cached..],
-                    offset.map(|at| at + cached as u64),
-                )
-            }) {
-                Some(count) if count == 0 || cached + count == buffer.len() => {
-                    return Ok(cached + count);
-                }
-                Some(count) => cached += count,
-                None => break,
-            }
-        }
-    }
-    let rest = complete(|| match offset {
-        Some(offset) => file.read_at(&mut buffer[cached..], offset + cached as u64),
-        None => file.read(&mut buffer[cached..]),
-    });
-    match rest {
-        Err(_) if cached > 0 => Ok(cached),
-        rest => Ok(cached + rest?),
+    let is_cached =
+        !may_block() && !simulation::is_active() && files::is_cached(file, buffer, offset);
+    let read = || match offset {
+        Some(offset) => file.read_at(buffer, offset),
+        None => file.read(buffer),
+    };
+    if is_cached {
+        in_place(read)
+    } else {
+        complete(read)
     }
 }
 
@@ -217,6 +202,7 @@ macro_rules! read_write_and_seek {
         }
 
         impl Write for $handle {
+            #[inline]
             fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
                 match &self.0 {
                     Kind::Disk(file) => complete(|| { file }.write(bytes)),

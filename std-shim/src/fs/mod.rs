@@ -146,10 +146,14 @@ fn begin_read(path: &Path) -> io::Result<Reading> {
         .open(path)?;
     let (found, mut bytes) = (file.metadata()?, Vec::new());
     if found.is_file() && may_block() {
-        bytes.try_reserve_exact((found.len() as usize).saturating_add(1))?;
-        // A read that has room for more, and gives just the file's length, has found its end.
-        let first = rustix::io::read(&file, rustix::buffer::spare_capacity(&mut bytes));
-        if first != Ok(found.len() as usize) {
+        // A read that has room for more, and gives just the file's length, has found its end. But the
+        // files of /proc say that they are empty, and some give nothing after the first read.
+        let length = found.len() as usize;
+        let is_whole = length > 0 && {
+            bytes.try_reserve_exact(length.saturating_add(1))?;
+            rustix::io::read(&file, rustix::buffer::spare_capacity(&mut bytes)) == Ok(length)
+        };
+        if !is_whole {
             Read::take(file, u64::MAX).read_to_end(&mut bytes)?;
         }
         Ok(Reading::Done(bytes))

@@ -1,5 +1,6 @@
 //! How a file is opened.
 
+use std::io::IsTerminal;
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::Path;
 use std::{fmt, fs, io};
@@ -92,7 +93,15 @@ impl OpenOptions {
         if waits && kind.is_some_and(|kind| kind.is_fifo()) && !simulation::is_active() {
             return Ok(None);
         }
-        Ok(Some(File::of_kind(self.inner.open(path)?, kind)))
+        let file = self.inner.open(path)?;
+        // A terminal that says it has room may block a write all the same, unless it is non-blocking.
+        let is_terminal = kind.is_some_and(|kind| kind.is_char_device()) && file.is_terminal();
+        Ok(Some(
+            match is_terminal && files::open_waits(self.custom_flags) && !simulation::is_active() {
+                true => File::of_new_stream(file),
+                false => File::of_kind(file, kind),
+            },
+        ))
     }
 
     /// A wait in the kernel's `open` could not be given up, so this looks for the other end by itself.
@@ -104,7 +113,7 @@ impl OpenOptions {
             opened => opened.map(Some),
         })?;
         match writes {
-            true => Ok(File::of_fifo(fifo)),
+            true => Ok(File::of_new_stream(fifo)),
             false => once_it_has_a_writer(fifo),
         }
     }
@@ -113,7 +122,7 @@ impl OpenOptions {
 /// Until a FIFO has had a writer, a read that does not wait would take it for ended.
 pub(super) fn once_it_has_a_writer(fifo: fs::File) -> io::Result<File> {
     poll_until(|| Ok(in_place(|| files::has_had_writer(&fifo)).then_some(())))?;
-    Ok(File::of_fifo(fifo))
+    Ok(File::of_new_stream(fifo))
 }
 
 impl OpenOptionsExt for OpenOptions {

@@ -20,6 +20,12 @@ const ROOM: usize = libc::PIPE_BUF;
 /// The size of std's buffer for standard output.
 const LINE_BUFFER: usize = 1024;
 
+/// About how much of that we have filled.
+static BUFFERED: AtomicUsize = AtomicUsize::new(0);
+
+/// `write` or `write_all`, with a count.
+type Transfer = fn(&mut dyn Write, &[u8]) -> io::Result<usize>;
+
 impl Stream {
     #[inline(never)]
     fn is_terminal(self) -> bool {
@@ -32,23 +38,27 @@ impl Stream {
 
     /// Whether std would make a system call for `bytes`, as far as we can tell.
     fn is_due(self, bytes: &[u8]) -> bool {
-        /// What has been written since this was last true.
-        static KEPT: AtomicUsize = AtomicUsize::new(0);
-        let kept = KEPT.load(Relaxed) + bytes.len();
-        let is_due = self == Stream::Error || kept >= LINE_BUFFER || bytes.contains(&b'\n');
-        if self == Stream::Output {
-            KEPT.store(if is_due { 0 } else { kept }, Relaxed);
+        if self == Stream::Error {
+            return true;
         }
+        let tail = bytes
+            .iter()
+            .rev()
+            .take_while(|&&byte| byte != b'\n')
+            .count();
+        let all = BUFFERED.load(Relaxed) + bytes.len();
+        let is_due = tail < bytes.len() || all >= LINE_BUFFER;
+        BUFFERED.store(if is_due { tail % LINE_BUFFER } else { all }, Relaxed);
         is_due
     }
 
     /// Makes one call of std's. If it `is_due`, this first waits for room, and holds no lock meanwhile
     /// but the caller's.
-    fn call(
+    fn call<T>(
         self,
         mut is_due: bool,
-        call: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-    ) -> io::Result<()> {
+        call: impl FnOnce(&mut dyn Write) -> io::Result<T>,
+    ) -> io::Result<T> {
         loop {
             let mut std = self.lock_for_one_call()?;
             if !is_due || self.has_room() || !may_park() {
@@ -63,20 +73,40 @@ impl Stream {
         }
     }
 
-    fn write(self, bytes: &[u8]) -> io::Result<usize> {
+    fn flush(self) -> io::Result<()> {
+        if self == Stream::Output {
+            self.call(BUFFERED.load(Relaxed) > 0, |std| std.flush())?;
+            BUFFERED.store(0, Relaxed);
+        }
+        Ok(())
+    }
+
+    fn write(self, bytes: &[u8], transfer: Transfer) -> io::Result<usize> {
         if bytes.len() <= ROOM || self.is_file() {
-            return self
-                .call(self.is_due(bytes), |std| std.write_all(bytes))
-                .map(|()| bytes.len());
+            // The room may not do for both.
+            if bytes.len() > ROOM - LINE_BUFFER && BUFFERED.load(Relaxed) > 0 {
+                self.flush()?;
+            }
+            return self.call(self.is_due(bytes), |std| transfer(std, bytes));
         }
         let (_locked, mut written) = (self.lock_within_limits()?, 0);
-        for chunk in bytes.chunks(ROOM) {
-            match self.write(chunk) {
-                Err(_) if written > 0 => break,
-                count => written += count?,
+        while let Some(chunk) = bytes[written..].chunks(ROOM).next() {
+            match self.write(chunk, transfer) {
+                Ok(0) | Err(_) if written > 0 => break,
+                Ok(count @ 1..) => written += count,
+                nothing => return nothing,
             }
         }
         Ok(written)
+    }
+
+    /// Unlike `write`, std's `write_all` joins a line to its buffered start, in one system call.
+    fn write_all(self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            bytes =
+                &bytes[self.write(bytes, |std, all| std.write_all(all).map(|()| all.len()))?..];
+        }
+        Ok(())
     }
 }
 
@@ -84,11 +114,15 @@ macro_rules! write_to {
     ($stream:expr, $($handle:ty),*) => {$(
         impl Write for $handle {
             fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-                $stream.write(bytes)
+                $stream.write(bytes, |std, bytes| std.write(bytes))
+            }
+
+            fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+                $stream.write_all(bytes)
             }
 
             fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-                $stream.write(&Vec::from_iter(slices.iter().flat_map(|slice| slice.iter().copied())))
+                self.write(&Vec::from_iter(slices.iter().flat_map(|slice| slice.iter().copied())))
             }
 
             /// The text is put together first, so that a short one is one write.
@@ -97,7 +131,7 @@ macro_rules! write_to {
             }
 
             fn flush(&mut self) -> io::Result<()> {
-                $stream.call($stream == Stream::Output, |std| std.flush())
+                $stream.flush()
             }
         }
     )*};

@@ -87,11 +87,14 @@ impl StdinLock<'_> {
     }
 
     /// std does not say what its buffer holds, except by trying to fill it. So the descriptor is
-    /// non-blocking for that one call. A terminal's cannot be, since its writers share the flag.
+    /// non-blocking for that one call. It cannot be where writers share the flag.
     #[inline(never)]
     fn has_buffered(&mut self) -> bool {
         let fd = rustix::stdio::stdin();
-        if fd.is_terminal() || rustix::io::ioctl_fionbio(fd, true).is_err() {
+        let file = |fd| rustix::fs::fstat(fd).ok().map(|it| (it.st_dev, it.st_ino));
+        let outputs = [rustix::stdio::stdout(), rustix::stdio::stderr()].map(file);
+        let has_writers = fd.is_terminal() || outputs.contains(&file(fd));
+        if has_writers || rustix::io::ioctl_fionbio(fd, true).is_err() {
             return self.input.left > 0;
         }
         let filled = self.std.fill_buf().map(drop);

@@ -65,14 +65,32 @@ pub(crate) fn learn_mount(path: &Path) {
     }
 }
 
-/// Reads what is cached at `offset`, or else at the position. `None` if the first byte is not.
-pub(crate) fn read_cached(file: &File, buffer: &mut [u8], offset: Option<u64>) -> Option<usize> {
-    // The largest offset stands for the position. A direct read would wait for the disk even so.
-    if offset == Some(u64::MAX) || rustix::fs::fcntl_getfl(file).ok()?.contains(OFlags::DIRECT) {
-        return None;
-    }
-    let (buffers, offset) = (&mut [IoSliceMut::new(buffer)], offset.unwrap_or(u64::MAX));
-    rustix::io::preadv2(file, buffers, offset, ReadWriteFlags::NOWAIT).ok()
+/// Whether a read into `buffer` at `offset`, or else at the position, would find all in the cache. It
+/// fills the buffer to find out, but leaves the read to one call, which no other can come into.
+#[inline(never)]
+pub(crate) fn is_cached(file: &File, mut buffer: &mut [u8], offset: Option<u64>) -> bool {
+    let mut probe = || {
+        let mut at = offset.map_or_else(|| rustix::fs::tell(file), Ok)?;
+        // The largest offset stands for the position. A direct read would wait for the disk even so.
+        if at == u64::MAX || rustix::fs::fcntl_getfl(file)?.contains(OFlags::DIRECT) {
+            return Err(Errno::AGAIN);
+        }
+        while !buffer.is_empty() {
+            match rustix::io::preadv2(
+                file,
+                &mut [IoSliceMut::new(buffer)],
+                at,
+                ReadWriteFlags::NOWAIT,
+            )? {
+                0 => break,
+                count => {
+                    (buffer, at) = (&mut std::mem::take(&mut buffer)[count..], at + count as u64)
+                }
+            }
+        }
+        Ok(())
+    };
+    probe().is_ok()
 }
 
 /// Whether the thread has been given a user or a group of its own for files.

@@ -9,8 +9,8 @@ pub(crate) fn is_cached_and_local(_: &Path) -> bool {
 
 pub(crate) fn learn_mount(_: &Path) {}
 
-pub(crate) fn read_cached(_: &File, _: &mut [u8], _: Option<u64>) -> Option<usize> {
-    None
+pub(crate) fn is_cached(_: &File, _: &mut [u8], _: Option<u64>) -> bool {
+    false
 }
 
 pub(crate) fn has_own_ids() -> bool {

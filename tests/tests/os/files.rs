@@ -67,6 +67,14 @@ scenario! {
         leaves_workers_free(read, || drop(writer));
     }
 
+    #[cfg(target_os = "linux")]
+    fn an_open_that_is_cancelled_keeps_what_a_writer_has_left() {
+        let (_dir, fifo) = new_fifo();
+        let write = |_: &_| fs::write(&fifo, "kept").unwrap();
+        let mut reader = cancelled_after(write, || File::open(&fifo)).unwrap();
+        assert_eq!(reader.read(&mut [0; 9]).unwrap(), 4);
+    }
+
     fn a_read_of_a_fifo_that_gave_up_takes_and_holds_nothing() {
         let (mut reader, mut writer) = fifo();
         gives_up(|| reader.read(&mut [0; 100]));

@@ -118,7 +118,9 @@ scenario! {
     }
 
     fn files_whose_length_says_nothing_are_read_to_their_end() {
-        assert_eq!(fs::read("/proc/version").unwrap(), std::fs::read("/proc/version").unwrap());
+        for path in ["/proc/version", "/proc/sys/kernel/pid_max"] {
+            assert_eq!(fs::read(path).unwrap(), std::fs::read(path).unwrap());
+        }
         assert_eq!(fs::read("/dev/null").unwrap(), b"");
     }
 }

@@ -121,6 +121,17 @@ each_config! {
         });
     }
 
+    #[cfg(target_os = "linux")]
+    fn a_write_to_a_terminal_that_was_opened_here_gives_up(config) {
+        config.run(|| {
+            use std::os::fd::AsRawFd;
+            let (_master, slave) = terminal();
+            let path = format!("/proc/self/fd/{}", slave.as_raw_fd());
+            let mut file = sapwood::fs::File::options().write(true).open(path).unwrap();
+            crate::times_out(|| file.write_all(&LINE.repeat(LINES)));
+        });
+    }
+
     fn a_write_gives_up_only_if_it_must_wait(config) {
         in_a_child(config, || {
             let (source, sink) = pipe();

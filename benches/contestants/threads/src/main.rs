@@ -11,7 +11,10 @@ use std::{fs, net, sync, thread};
 use bench_kit::Params;
 
 fn main() {
-    system::run(Params::init()).exit();
+    // In a task, as for the others. A process with one thread would skip the locks of libc and the kernel.
+    let params = Params::init();
+    let task = thread::spawn(move || system::run(params));
+    task.join().unwrap().exit();
 }
 
 /// A thread has nobody to tell that it may block.

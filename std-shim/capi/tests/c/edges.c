@@ -88,6 +88,7 @@ static void *churn(void *unused) {
 
 static void a_forked_child_finds_no_table_locked(void) {
     pthread_t threads[2];
+    CHECK(pthread_atfork(use_handles, use_handles, use_handles) == 0);
     OK(sapwood_mutex_new(&inherited));
     use_handles();
     for (int i = 0; i < 2; i++) CHECK(pthread_create(&threads[i], NULL, churn, NULL) == 0);
