@@ -101,10 +101,11 @@ impl Stream {
     }
 
     /// Unlike `write`, std's `write_all` joins a line to its buffered start, in one system call.
-    fn write_all(self, mut bytes: &[u8]) -> io::Result<()> {
-        while !bytes.is_empty() {
-            bytes =
-                &bytes[self.write(bytes, |std, all| std.write_all(all).map(|()| all.len()))?..];
+    fn write_all(self, bytes: &[u8]) -> io::Result<()> {
+        let is_whole = bytes.len() <= ROOM || self.is_file();
+        let _locked = (!is_whole).then(|| self.lock_within_limits()).transpose()?;
+        for chunk in bytes.chunks(if is_whole { usize::MAX } else { ROOM }) {
+            self.write(chunk, |std, all| std.write_all(all).map(|()| all.len()))?;
         }
         Ok(())
     }
