@@ -1,5 +1,4 @@
 use std::io::{self, Read, Write};
-use std::os::fd::OwnedFd;
 use std::task::{Context, Waker};
 use std::{fmt, future};
 
@@ -9,7 +8,7 @@ use sapwood::os::unix::net::{UnixListener, UnixStream};
 use sapwood::{Deadline, thread};
 use sapwood_tests::{scenario, until_parked};
 
-use crate::{SHORT, gives_up, is_non_blocking, leaves_workers_free};
+use crate::{SHORT, gives_up};
 
 /// Returns the error with which `interrupt` ends `wait`, once that has parked.
 fn interrupted<T: fmt::Debug + Send>(
@@ -55,6 +54,8 @@ scenario! {
 
     #[cfg(target_os = "linux")]
     fn an_adopted_socket_parks_and_leaves_its_duplicates_blocking() {
+        use crate::{is_non_blocking, leaves_workers_free};
+        use std::os::fd::OwnedFd;
         let (near, far) = std::os::unix::net::UnixStream::pair().unwrap();
         let adopted = UnixStream::from(OwnedFd::from(near.try_clone().unwrap()));
         gives_up(|| (&adopted).write_all(&vec![0; 4 << 20]));
@@ -73,8 +74,8 @@ scenario! {
     fn a_clone_can_be_a_childs_input() {
         use sapwood::process::{Command, Stdio};
         let (near, mut far) = UnixStream::pair().unwrap();
-        let input = OwnedFd::from(near.try_clone().unwrap());
-        assert!(!is_non_blocking(&input));
+        let input = std::os::fd::OwnedFd::from(near.try_clone().unwrap());
+        assert!(!crate::is_non_blocking(&input));
         gives_up(|| (&near).read(&mut [0]));
         let cat = Command::new("cat").stdin(input).stdout(Stdio::piped()).spawn().unwrap();
         far.write_all(b"read").and(far.shutdown(std::net::Shutdown::Write)).unwrap();
