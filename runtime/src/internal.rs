@@ -31,7 +31,7 @@ pub fn may_block() -> bool {
         && Context::with_current(|context| {
             let others_move = |own: &Arc<Context>| {
                 let config = own.scheduler().config();
-                config.migrates && config.may_migrate && config.max_spares > 0
+                config.migrates && config.max_spares > 0
             };
             with_task(|task| {
                 !task.can_switch()
@@ -42,8 +42,11 @@ pub fn may_block() -> bool {
 
 /// Whether the caller is a green task without thread-locals of its own.
 pub fn shares_thread_locals() -> bool {
-    let shares = |own: &Arc<Context>| own.scheduler().config().glibc.is_none();
-    Carrier::current_worker().is_some() && Context::with_current(|own| own.is_some_and(shares))
+    Carrier::current_worker().is_some() && runtime_shares_thread_locals()
+}
+
+fn runtime_shares_thread_locals() -> bool {
+    Context::with_current(|own| own.is_some_and(|own| own.scheduler().config().glibc.is_none()))
 }
 
 /// Has reports say that the task was spawned by the call in progress that returns to `address`.
@@ -114,8 +117,7 @@ pub fn keep_loaded() {
 /// again. If one may have lent them to another thread, a new thread makes the call.
 pub fn exit(code: i32) -> ! {
     crate::runtime::exit::destroy_thread_locals_of_ended_tasks();
-    let shares = |own: &Arc<Context>| own.scheduler().config().glibc.is_none();
-    let is_shared = Context::with_current(|own| own.is_some_and(shares));
+    let is_shared = runtime_shares_thread_locals();
     if is_shared {
         with_task(|task| std::mem::forget(task.vm.hold_thread()));
     }

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::mpsc::{RecvError, RecvTimeoutError, SendError, TryRecvError, TrySendError};
 use std::time::Duration;
 
-use super::exchange::Exchange;
+use super::exchange::{Exchange, Unread};
 use super::{RecvCase, RecvWithinError, SendCase, SendWithinError};
 use crate::wait::{self, Wait};
 use crate::{Deadline, WaitError, cancel};
@@ -33,19 +33,19 @@ impl<T> RefUnwindSafe for Shared<T> {}
 /// The buffer is allocated now, up to 1 MiB. A larger one grows as it fills.
 #[must_use]
 pub fn bounded<T>(capacity: usize) -> (Sender<T>, Receiver<T>) {
-    ends(Exchange::new(Some(capacity)))
+    ends(Some(capacity))
 }
 
 /// Makes a channel that holds any number of values, so a send never waits or switches tasks.
 #[must_use]
 pub fn unbounded<T>() -> (Sender<T>, Receiver<T>) {
-    ends(Exchange::new(None))
+    ends(None)
 }
 
-fn ends<T>(exchange: Exchange<T>) -> (Sender<T>, Receiver<T>) {
+fn ends<T>(capacity: Option<usize>) -> (Sender<T>, Receiver<T>) {
     let shared = Arc::new(Shared {
-        is_unbounded: exchange.capacity().is_none(),
-        exchange,
+        is_unbounded: capacity.is_none(),
+        exchange: Exchange::new(capacity),
         senders: 1.into(),
         receivers: 1.into(),
     });
@@ -124,7 +124,7 @@ impl<T> Sender<T> {
     /// Closes the channel for every sender, and says whether it was open until now. Senders that
     /// are waiting get their values back. What was already sent can still be received.
     pub fn close(&self) -> bool {
-        self.0.exchange.close()
+        self.0.exchange.close(Unread::Keep)
     }
 
     /// Whether the channel is closed, so that every send fails.
@@ -224,7 +224,7 @@ impl<T> Receiver<T> {
 
     /// Closes the channel, as [`Sender::close`] does.
     pub fn close(&self) -> bool {
-        self.0.exchange.close()
+        self.0.exchange.close(Unread::Keep)
     }
 
     /// Whether the channel is closed. It may still hold values.
@@ -258,8 +258,7 @@ impl<T> Clone for Receiver<T> {
 impl<T> Drop for Receiver<T> {
     fn drop(&mut self) {
         if self.0.receivers.fetch_sub(1, AcqRel) == 1 {
-            self.close();
-            self.0.exchange.discard();
+            self.0.exchange.close(Unread::Drop);
         }
     }
 }

@@ -41,6 +41,13 @@ pub(super) enum Side {
     Recv,
 }
 
+/// What becomes of the buffer when a channel closes.
+pub(super) enum Unread {
+    Keep,
+    /// Nobody is left to receive it.
+    Drop,
+}
+
 struct Entry<T> {
     value: Option<T>,
     /// The select that this entry is a case of, and that case's index.
@@ -367,7 +374,7 @@ impl<T> Exchange<T> {
     }
 
     /// Closes the channel and fails everyone who is waiting. False if it was closed already.
-    pub(super) fn close(&self) -> bool {
+    pub(super) fn close(&self, unread: Unread) -> bool {
         let mut state = self.state.lock();
         state.witness.sending();
         let was_open = !mem::replace(&mut state.closed, true);
@@ -380,16 +387,12 @@ impl<T> Exchange<T> {
                 waiters.push(waker);
             }
         }
+        let dropped = matches!(unread, Unread::Drop).then(|| mem::take(&mut state.buffer));
         drop(state);
         fault::edge();
         waiters.wake();
+        drop(dropped);
         was_open
-    }
-
-    /// Drops the values that nobody is left to receive.
-    pub(super) fn discard(&self) {
-        let unread = mem::take(&mut self.state.lock().buffer);
-        drop(unread);
     }
 }
 

@@ -22,8 +22,6 @@ use std::{fmt, io};
 
 const WORKERS: RangeInclusive<usize> = 1..=4096;
 const SPARES: RangeInclusive<usize> = 0..=4096;
-/// What std gives a thread.
-const DEFAULT_STACK: usize = 2 << 20;
 const GUARDS: RangeInclusive<usize> = 4 << 10..=64 << 20;
 
 /// Whose thread-locals a green task uses.
@@ -302,7 +300,9 @@ impl RuntimeBuilder {
             return checked("stack_size", bytes, stack::SIZES);
         }
         let (least, most) = stack::SIZES.into_inner();
-        let default = self.default_stack_size.unwrap_or(DEFAULT_STACK);
+        let default = self
+            .default_stack_size
+            .unwrap_or(crate::support::os_thread::STACK_SIZE);
         let default = checked("default_stack_size", default, stack::SIZES)?;
         // As std reads it: anything but a number is ignored.
         let stds = || {

@@ -64,10 +64,10 @@ pub(super) fn make(glibc: &Glibc, stacks: &mut [Stack]) -> io::Result<usize> {
     let made = made.map_err(explain_failed_start)?;
     let count = made.len();
     for (stack, descriptor) in stacks.iter_mut().zip(made) {
-        stack.descriptor = Some(descriptor);
+        stack.0.descriptor = Some(descriptor);
         assert!(stack.usable().start >= stack.memory().start);
         // The leak detector looks only at the thread-locals of threads that it can stop.
-        asan::add_root(stack.usable().end..stack.top);
+        asan::add_root(stack.usable().end..stack.0.top);
     }
     Ok(count)
 }
@@ -83,8 +83,8 @@ pub(super) struct Retirement {
 impl Retirement {
     /// Gives the stack back if it has no descriptor, or if no thread can be started.
     pub(super) fn begin(mut stack: Stack) -> Result<Retirement, Stack> {
-        let root = stack.usable().end..stack.top;
-        let Some(descriptor) = stack.descriptor.take() else {
+        let root = stack.usable().end..stack.0.top;
+        let Some(descriptor) = stack.0.descriptor.take() else {
             return Err(stack);
         };
         let id = descriptor.id();
@@ -95,7 +95,7 @@ impl Retirement {
                 Ok(Retirement { stack, thread, id })
             }
             Err(descriptor) => {
-                stack.descriptor = Some(descriptor);
+                stack.0.descriptor = Some(descriptor);
                 Err(stack)
             }
         }

@@ -74,7 +74,10 @@ struct Chunk {
     shape: Shape,
 }
 
-pub(crate) struct Stack {
+/// One word, since it changes hands several times at the start and at the end of each task.
+pub(crate) struct Stack(Box<Place>);
+
+struct Place {
     _valgrind: ValgrindStackRegistration,
     chunk: Arc<Chunk>,
     /// The end of the slot.
@@ -124,40 +127,40 @@ impl Stack {
         });
         let tops = (1..=count).map(|slot| chunk.mapping.start() + slot * stride);
         let unguarded = stride - guard;
-        let carve = |top| Stack {
+        let carve = |top| Place {
             _valgrind: ValgrindStackRegistration::new((top - unguarded) as *mut u8, unguarded),
             chunk: chunk.clone(),
             top,
             descriptor: None,
         };
-        Ok(tops.map(carve).collect())
+        Ok(tops.map(carve).map(Box::new).map(Stack).collect())
     }
 
     #[inline]
     pub(crate) fn size(&self) -> usize {
-        self.chunk.shape.size
+        self.0.chunk.shape.size
     }
 
     /// The bytes of the slot below the stack. Under a descriptor that is more than the guard's pages.
     #[inline]
     pub(crate) fn guard_size(&self) -> usize {
-        self.usable().start - (self.top - self.chunk.shape.stride())
+        self.usable().start - (self.0.top - self.0.chunk.shape.stride())
     }
 
     #[inline]
     pub(crate) fn usable(&self) -> Range<usize> {
-        let base = self.descriptor().map_or(self.top, Descriptor::stack_base);
+        let base = self.descriptor().map_or(self.0.top, Descriptor::stack_base);
         base - self.size()..base
     }
 
     #[inline]
     pub(crate) fn descriptor(&self) -> Option<&Descriptor> {
-        self.descriptor.as_ref()
+        self.0.descriptor.as_ref()
     }
 
     /// All of the slot but its guard.
     fn memory(&self) -> Range<usize> {
-        self.top - self.size() - self.chunk.shape.room_above..self.top
+        self.0.top - self.size() - self.0.chunk.shape.room_above..self.0.top
     }
 
     /// Runs `f` on the stack.
@@ -180,14 +183,13 @@ impl Stack {
 
     /// Gives the stack's pages back to the system.
     fn discard_pages(&mut self) {
-        assert!(self.descriptor.is_none(), "a descriptor is retired first");
+        assert!(self.0.descriptor.is_none(), "a descriptor is retired first");
         // SAFETY: the range is this stack's, and whatever runs on a stack owns or borrows it.
         unsafe { sys::discard(self.memory()) };
     }
 }
 
-impl Drop for Stack {
-    #[inline]
+impl Drop for Place {
     fn drop(&mut self) {
         if self.descriptor.is_some() {
             // libc still lists it, so its memory must stay.
@@ -204,6 +206,7 @@ unsafe impl corosensei::stack::Stack for Stack {
     }
 
     fn limit(&self) -> StackPointer {
-        StackPointer::new(self.top - self.chunk.shape.stride()).expect("mmap does not return null")
+        StackPointer::new(self.0.top - self.0.chunk.shape.stride())
+            .expect("mmap does not return null")
     }
 }

@@ -139,17 +139,17 @@ impl Pool {
     }
 
     pub(crate) fn give(&self, stack: Stack) {
-        self.class(stack.chunk.shape, |class| class.warm.push(stack));
+        self.class(stack.0.chunk.shape, |class| class.warm.push(stack));
     }
 
     /// Takes back a stack that has no descriptor, and whose pages are not to be freed.
     pub(crate) fn give_cold(&self, stack: Stack) {
-        self.class(stack.chunk.shape, |class| class.cold.push(stack));
+        self.class(stack.0.chunk.shape, |class| class.cold.push(stack));
     }
 
     /// Whether `stack`, which has no descriptor, could have come from this pool.
     pub(crate) fn fits(&self, stack: &Stack) -> bool {
-        stack.chunk.shape.guard == self.guard
+        stack.0.chunk.shape.guard == self.guard
     }
 
     fn cached(&self) -> usize {
@@ -255,7 +255,9 @@ impl Cache {
         if cache.len() > CACHED {
             let mut batch = Vec::from_iter(cache.drain(..CACHED / 2));
             drop(cache);
-            pool.class(batch[0].chunk.shape, |class| class.warm.append(&mut batch));
+            pool.class(batch[0].0.chunk.shape, |class| {
+                class.warm.append(&mut batch)
+            });
         }
     }
 }

@@ -60,7 +60,7 @@ impl Trimmer {
             return;
         }
         // So that each chunk's stacks lie together. It is quick if they do already.
-        self.to_free.sort_unstable_by_key(|(stack, _)| stack.top);
+        self.to_free.sort_unstable_by_key(|(stack, _)| stack.0.top);
         let target = self.to_free.len().saturating_sub(STEP);
         while self.to_free.len() > target {
             self.free_last_chunk(pool);
@@ -96,6 +96,7 @@ impl Trimmer {
         let mut trimmer = Trimmer::new();
         for mut stack in pool.drain() {
             if stack
+                .0
                 .descriptor
                 .as_mut()
                 .is_some_and(Descriptor::has_destructors)
@@ -135,7 +136,7 @@ impl Trimmer {
                         self.retiring.push_back((retirement, Instant::now()));
                         room -= 1;
                     }
-                    Err(stack) if stack.descriptor.is_none() => self.to_free.push((stack, true)),
+                    Err(stack) if stack.0.descriptor.is_none() => self.to_free.push((stack, true)),
                     Err(stack) if room == THREADS_AT_ONCE => refused(stack),
                     // Those that are at work will leave room for it.
                     Err(stack) => {
@@ -166,9 +167,9 @@ impl Trimmer {
         let Some((last, _)) = self.to_free.last() else {
             return;
         };
-        let same_chunk = |(stack, _): &&(Stack, bool)| Arc::ptr_eq(&stack.chunk, &last.chunk);
+        let same_chunk = |(stack, _): &&(Stack, bool)| Arc::ptr_eq(&stack.0.chunk, &last.0.chunk);
         let count = self.to_free.iter().rev().take_while(same_chunk).count();
-        let whole = count == last.chunk.stacks;
+        let whole = count == last.0.chunk.stacks;
         self.freed += count;
         let stacks = self.to_free.drain(self.to_free.len() - count..);
         for (mut stack, warm) in stacks.filter(|_| !whole) {

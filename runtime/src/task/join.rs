@@ -4,12 +4,12 @@ use super::Task;
 use super::state::{Mark, Snapshot};
 use crate::support::defer::contain_panic;
 use crate::support::fault;
+use crate::support::short_lock::ShortLock;
 use crate::wait_queue::{Ticket, WaitQueue, Wakers};
-use parking_lot::Mutex;
 use std::task::Waker;
 
 #[derive(Default)]
-pub(super) struct Join(Mutex<Joiners>);
+pub(super) struct Join(ShortLock<Joiners>);
 
 /// Nearly every task has one joiner at most, which needs no allocation.
 #[derive(Default)]
@@ -20,7 +20,11 @@ struct Joiners {
 
 /// A joiner's claim to its place. The first has no ticket.
 #[must_use]
-pub(crate) struct Joiner(Option<Ticket>);
+pub(crate) struct Joiner {
+    ticket: Option<Ticket>,
+    /// The task had not ended, so its end finds the waker.
+    was_in_time: bool,
+}
 
 impl Task {
     #[inline]
@@ -38,15 +42,20 @@ impl Task {
             Some(_) => ticket = Some(joiners.others.get_or_insert_default().push(waker, ())),
         }
         drop(joiners);
-        self.state.set(Mark::Awaited);
-        Joiner(ticket)
+        Joiner {
+            ticket,
+            was_in_time: !self.state.set(Mark::Awaited).has(Mark::Done),
+        }
     }
 
     /// If the task has ended, this may remove the waker of a later joiner, which needs none.
     #[inline]
-    pub(crate) fn remove_joiner(&self, Joiner(ticket): Joiner) {
+    pub(crate) fn remove_joiner(&self, joiner: Joiner) {
+        if joiner.ticket.is_none() && joiner.was_in_time && self.is_done() {
+            return;
+        }
         let mut joiners = self.join.0.lock();
-        let (first, other) = match ticket.zip(joiners.others.as_mut()) {
+        let (first, other) = match joiner.ticket.zip(joiners.others.as_mut()) {
             Some((ticket, others)) => (None, others.withdraw(ticket)),
             None => (joiners.first.take(), None),
         };

@@ -4,8 +4,8 @@
 //! total matters only once the runtime is closing, and is kept only from then on.
 
 use super::Task;
+use crate::support::short_lock::ShortLock;
 use crossbeam_utils::CachePadded;
-use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::*};
 
@@ -48,7 +48,7 @@ pub(crate) enum Admission {
 }
 
 pub(crate) struct Registry {
-    shards: Box<[CachePadded<Mutex<Shard>>]>,
+    shards: Box<[CachePadded<ShortLock<Shard>>]>,
     /// Once closed, the tasks that have not ended.
     remaining: AtomicUsize,
 }
@@ -61,7 +61,7 @@ impl Registry {
         }
     }
 
-    fn shard_of(&self, task: &Task) -> &Mutex<Shard> {
+    fn shard_of(&self, task: &Task) -> &ShortLock<Shard> {
         &self.shards[task.registration.shard.load(Relaxed) as usize]
     }
 
@@ -132,10 +132,8 @@ impl Registry {
 
     /// For a debugger, the address of each shard's `Vec` of tasks.
     pub(crate) fn addresses(&self) -> impl Iterator<Item = usize> {
-        let in_shard = std::mem::offset_of!(Shard, tasks);
-        self.shards
-            .iter()
-            .map(move |shard| shard.data_ptr().addr() + in_shard)
+        let address = |shard: &ShortLock<Shard>| (&raw const shard.lock().tasks).addr();
+        self.shards.iter().map(move |shard| address(shard))
     }
 
     pub(crate) fn tasks(&self) -> Vec<Arc<Task>> {

@@ -22,9 +22,6 @@ const MOST_THREADS: usize = 512;
 static POOL: BlockingPool = BlockingPool::new("sapwood-files", MOST_THREADS);
 
 /// Makes a call on the caller's thread. A collector does not wait for it.
-///
-/// This and its callers are inlined, since each return after a system call is mispredicted.
-#[inline(always)]
 pub(crate) fn in_place<T>(call: impl FnOnce() -> T) -> T {
     /// Or a migrating task could keep the address of `errno` across a switch.
     #[inline(never)]
@@ -37,21 +34,12 @@ pub(crate) fn in_place<T>(call: impl FnOnce() -> T) -> T {
 }
 
 /// Makes a call to its end, whatever the deadline or the cancellation, so that clean-up works.
-#[inline(always)]
 pub(crate) fn complete<T: Send>(call: impl FnOnce() -> T + Send) -> T {
-    #[inline(never)]
-    fn on_pool<T: Send>(call: impl FnOnce() -> T + Send) -> T {
-        // A pool's thread would have other rights.
-        if files::has_own_ids() {
-            return in_place(call);
-        }
-        run_scoped(&POOL, call).unwrap_or_else(in_place)
+    // A pool's thread would have other rights than a caller with ids of its own.
+    if may_block() || files::has_own_ids() {
+        return in_place(call);
     }
-    if may_block() {
-        in_place(call)
-    } else {
-        on_pool(call)
-    }
+    run_scoped(&POOL, call).unwrap_or_else(in_place)
 }
 
 /// Makes a call that changes nothing, unless the deadline has passed or the task is cancelled.
@@ -61,7 +49,6 @@ pub(super) fn query<T: Send>(call: impl FnOnce() -> io::Result<T> + Send) -> io:
 }
 
 /// Like [`query`], for a call on a path. It gives up at the deadline if the mount does not answer.
-#[inline(always)]
 pub(super) fn look<T: Send + 'static>(
     path: &Path,
     call: impl Fn(&Path) -> io::Result<T> + Clone + Send + 'static,

@@ -1,5 +1,5 @@
-//! A spin lock for the few places where parking_lot's shows in a benchmark: a channel, a C handle
-//! and a worker's stack cache.
+//! A spin lock for the few places where parking_lot's shows in a benchmark: a channel, a C handle,
+//! a worker's stack cache, a shard of the registry and a task's joiners.
 //!
 //! It keeps no record of who waits, so unlocking is a plain store and a whole use costs one
 //! read-modify-write, not two. Two cores that take turns with a lock spend their time moving its

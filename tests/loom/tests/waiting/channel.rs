@@ -17,7 +17,7 @@ use loom::thread::spawn;
 use crate::wait::{self, Wait};
 use crate::{Deadline, model};
 use claim::Claim;
-use exchange::{Exchange, Side};
+use exchange::{Exchange, Side, Unread};
 
 const FOR_EVER: Wait = Wait(Deadline::NEVER);
 
@@ -58,7 +58,7 @@ fn one_receiver_gets_the_value_when_the_other_times_out() {
             spawn(move || channel.recv(Wait(limit)))
         });
         channel.send(7, FOR_EVER).unwrap();
-        channel.close();
+        channel.close(Unread::Keep);
         let received = receivers
             .into_iter()
             .flat_map(|receiver| receiver.join().unwrap());
@@ -89,7 +89,7 @@ fn a_close_reaches_a_receiver() {
     model(|| {
         let channel = rendezvous();
         let theirs = channel.clone();
-        spawn(move || theirs.close());
+        spawn(move || theirs.close(Unread::Keep));
         assert!(channel.recv(FOR_EVER).is_err());
     });
 }
@@ -102,7 +102,9 @@ fn a_select_takes_one_value_and_the_other_is_handed_back() {
             .clone()
             .map(|channel| spawn(move || channel.send(1, FOR_EVER)));
         receive_from_any(&channels);
-        channels.iter().for_each(|channel| assert!(channel.close()));
+        channels
+            .iter()
+            .for_each(|channel| assert!(channel.close(Unread::Keep)));
         let [first, second] = senders.map(|sender| sender.join().unwrap().is_ok());
         assert_ne!(first, second);
     });
