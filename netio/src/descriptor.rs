@@ -34,6 +34,17 @@ struct Shared<T: AsFd> {
     /// Whether this was made by [`Descriptor::with_closer`].
     has_closer: bool,
     written: AtomicBool,
+    exposed: AtomicBool,
+    /// A read that would wait finds the end of the stream.
+    stopped_reading: AtomicBool,
+}
+
+/// What had been done with a server's connection when its last clone was dropped.
+#[derive(Clone, Copy)]
+pub(crate) struct Usage {
+    pub(crate) write_timeout: Option<Duration>,
+    /// The user has had the descriptor, and may have written to it or duplicated it.
+    pub(crate) was_exposed: bool,
 }
 
 impl<T: AsFd> Descriptor<T> {
@@ -55,25 +66,45 @@ impl<T: AsFd> Descriptor<T> {
         Self::new(io, Control::Shared, None)
     }
 
-    /// [`as_it_is`](Self::as_it_is) for a server's connection. If anything has been written by the
-    /// time the last clone is dropped, `closer` is given `io` and the write timeout.
+    /// [`as_it_is`](Self::as_it_is) for a server's connection. If anything may have been written
+    /// by the time the last clone is dropped, `closer` is given `io`.
     pub(crate) fn with_closer(
         io: T,
-        closer: impl FnOnce(T, Option<Duration>) + Send + Sync + 'static,
+        closer: impl FnOnce(T, Usage) + Send + Sync + 'static,
     ) -> Self {
         let on_last_drop = |shared: Shared<T>| {
-            if shared.written.into_inner() {
+            let was_exposed = shared.exposed.into_inner();
+            if shared.written.into_inner() || was_exposed {
                 let io = shared.source.into_inner();
-                let timeout = shared.mode.timeout(io.as_fd(), Interest::Write);
-                closer(io, timeout);
+                let write_timeout = shared.mode.timeout(io.as_fd(), Interest::Write);
+                closer(
+                    io,
+                    Usage {
+                        write_timeout,
+                        was_exposed,
+                    },
+                );
             }
         };
         Self::new(io, Control::Private, Some(Box::new(on_last_drop)))
     }
 
-    /// Whether a [closer](Self::with_closer) is going to be given the descriptor.
-    pub(crate) fn goes_to_closer(&self) -> bool {
-        self.0.has_closer && self.0.written.load(Relaxed)
+    pub(crate) fn has_closer(&self) -> bool {
+        self.0.has_closer
+    }
+
+    pub(crate) fn note_exposure(&self) {
+        self.0.exposed.store(true, Relaxed);
+    }
+
+    /// Has reads, parked ones too, act as they do after `shutdown(SHUT_RD)`.
+    pub(crate) fn stop_reading(&self) {
+        self.0.stopped_reading.store(true, Relaxed);
+        self.0.source.wake_all();
+    }
+
+    pub(crate) fn source(&self) -> &Source<T> {
+        &self.0.source
     }
 
     fn new(io: T, control: Control, on_last_drop: Option<OnLastDrop<T>>) -> Self {
@@ -84,6 +115,8 @@ impl<T: AsFd> Descriptor<T> {
             unreported: AtomicI32::new(0),
             has_closer: on_last_drop.is_some(),
             written: AtomicBool::new(false),
+            exposed: AtomicBool::new(false),
+            stopped_reading: AtomicBool::new(false),
         };
         let on_last_drop = on_last_drop.unwrap_or_else(|| Box::new(|_| {}));
         Descriptor(Arc::new(scopeguard::guard(shared, on_last_drop)))
@@ -245,7 +278,7 @@ impl<T: AsFd> Descriptor<T> {
         drained_below: usize,
         op: impl FnMut(&T) -> io::Result<usize>,
     ) -> io::Result<usize> {
-        let (count, seen) = self.retry(Site::Transfer, Interest::Read, op)?;
+        let (count, seen) = self.retry(Site::Transfer, Interest::Read, self.until_stopped(op))?;
         self.after_read(count, drained_below, seen)
     }
 
@@ -294,12 +327,28 @@ impl<T: AsFd> Descriptor<T> {
         cx: &mut Context<'_>,
         op: impl FnMut(&T) -> io::Result<usize>,
     ) -> Poll<io::Result<usize>> {
-        let (count, seen) = ready!(self.poll_retry(Interest::Read, cx, op))?;
+        let (count, seen) = ready!(self.poll_retry(Interest::Read, cx, self.until_stopped(op)))?;
         Poll::Ready(self.after_read(count, drained_below, seen))
     }
 
+    fn until_stopped(
+        &self,
+        mut read: impl FnMut(&T) -> io::Result<usize>,
+    ) -> impl FnMut(&T) -> io::Result<usize> {
+        move |io| match read(io) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock && self.has_stopped_reading() => {
+                Ok(0)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn has_stopped_reading(&self) -> bool {
+        self.0.stopped_reading.load(Relaxed)
+    }
+
     fn after_read(&self, count: usize, drained_below: usize, seen: Readiness) -> io::Result<usize> {
-        if (1..drained_below).contains(&count) {
+        if (1..drained_below).contains(&count) && !self.has_stopped_reading() {
             self.0.source.clear_if_drained(seen);
         }
         self.unless_ended_by_close(count)

@@ -2,12 +2,12 @@
 //! made in a simulation, to its network.
 
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
 use std::time::Duration;
 
+use sapwood_runtime::internal::fault::{self, Site};
 use sapwood_runtime::internal::simulation::{self, Simulation};
 use socket2::{Domain, SockAddr, Type};
 
@@ -160,14 +160,6 @@ impl Socket {
         .unwrap_or_else(|| sys::recv(self.kernel(), buf, 0))
     }
 
-    #[inline]
-    pub(crate) fn recv_uninit(&self, buf: &mut [MaybeUninit<u8>]) -> io::Result<usize> {
-        self.simulated_read(buf.len(), false, |bytes| {
-            Ok(buf[..bytes.len()].write_copy_of_slice(bytes).len())
-        })
-        .unwrap_or_else(|| self.kernel().recv_with_flags(buf, libc::MSG_DONTWAIT))
-    }
-
     pub(crate) fn peek(&self, buf: &mut [u8]) -> io::Result<usize> {
         self.simulated_read(buf.len(), true, |mut bytes| io::Read::read(&mut bytes, buf))
             .unwrap_or_else(|| sys::recv(self.kernel(), buf, libc::MSG_PEEK))
@@ -223,12 +215,43 @@ impl Socket {
             );
         });
     }
+
+    /// The bytes written to a TCP socket that its peer has not acknowledged. Some systems that
+    /// imitate Linux do not say.
+    pub(crate) fn unacknowledged(&self) -> Option<u64> {
+        fault::inject(Site::SendQueue).ok()?;
+        self.simulated(|socket, _| socket.unacknowledged())
+            .or_else(|| sys::send_queue_len(self.as_fd()).ok())
+    }
+
+    /// Whether bytes are waiting. The kernel knows before the reactor does.
+    pub(crate) fn has_input(&self) -> bool {
+        matches!(self.peek(&mut [0]), Ok(1..))
+    }
+
+    /// How the peer has hung up, if it has. This reads nothing and clears no error.
+    pub(crate) fn hangup(&self) -> Option<Hangup> {
+        if let Some(hangup) = self.simulated(|socket, _| socket.hangup()) {
+            return hangup;
+        }
+        let events = sys::poll(self.as_fd(), libc::POLLIN | sys::INPUT_ENDED, 0).ok()?;
+        // Where the end of input has no event of its own, it is known once nothing lies before it.
+        let is_at_end = || events == libc::POLLIN && matches!(self.peek(&mut [0]), Ok(0));
+        if events & (libc::POLLERR | libc::POLLHUP & !sys::INPUT_ENDED) != 0 {
+            Some(Hangup::Gone)
+        } else {
+            (events & sys::INPUT_ENDED != 0 || is_at_end()).then_some(Hangup::InputEnded)
+        }
+    }
 }
 
-/// The bytes written to a TCP socket that its peer has not acknowledged.
-pub(crate) fn send_queue_len(socket: BorrowedFd<'_>) -> u64 {
-    simulated::with(socket.as_raw_fd(), |socket, _| socket.unacknowledged())
-        .unwrap_or_else(|| sys::send_queue_len(socket))
+/// How much a socket's peer has closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hangup {
+    /// It sends no more. It may have gone, or it may be waiting for its answer.
+    InputEnded,
+    /// Nothing more can reach it.
+    Gone,
 }
 
 impl Drop for Socket {

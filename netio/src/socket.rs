@@ -44,6 +44,7 @@ impl Descriptor<Socket> {
 
     /// [`expose`](Self::expose), where sockets can be shared.
     pub(crate) fn expose_socket(&self) -> BorrowedFd<'_> {
+        self.note_exposure();
         match sys::HAS_DONTWAIT {
             true => self.expose(),
             false => self.get_ref().as_fd(),
@@ -121,14 +122,27 @@ impl Descriptor<Socket> {
         self.write(bufs, send_vectored)
     }
 
+    /// Once reading is shut down too, Linux answers input with a reset, which destroys unsent output.
+    /// So a server's connection only acts as if it were.
+    pub(crate) fn shutdown_tcp(&self, how: Shutdown) -> io::Result<()> {
+        if how == Shutdown::Write || !self.has_closer() {
+            return self.with(|socket| socket.shutdown(how));
+        }
+        self.with(|socket| match how {
+            Shutdown::Both => socket.shutdown(Shutdown::Write),
+            _ => socket.peer_addr().map(drop),
+        })?;
+        self.stop_reading();
+        Ok(())
+    }
+
     /// Fails every call on a stream and ends its connection.
     #[inline(never)]
     pub(crate) fn close_stream(&self) -> io::Result<()> {
         if !self.close() {
             return Ok(());
         }
-        // Once reading is shut down too, input resets the connection and destroys unsent output.
-        let how = if self.goes_to_closer() {
+        let how = if self.has_closer() {
             Shutdown::Write
         } else {
             Shutdown::Both

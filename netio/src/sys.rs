@@ -11,7 +11,9 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use libc::c_int;
 use socket2::{Domain, SockAddr, Socket, Type};
 
-pub(crate) use platform::{accept, errno, replace, send_queue_len, socket, without_sigpipe};
+pub(crate) use platform::{
+    INPUT_ENDED, accept, errno, replace, send_queue_len, socket, without_sigpipe,
+};
 
 /// The flags of every send. A C host does not ignore `SIGPIPE`, and macOS refuses to set
 /// `SO_NOSIGPIPE` on just the sockets that would raise it.
@@ -217,13 +219,15 @@ mod platform {
         listener.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)
     }
 
-    /// The bytes written to a TCP socket that its peer has not acknowledged, or the memory taken by
-    /// those written to a Unix socket that its peer has not read. Zero if the call fails.
-    pub(crate) fn send_queue_len(socket: BorrowedFd<'_>) -> u64 {
+    /// The event of `poll` that says that a socket's peer has finished sending.
+    pub(crate) const INPUT_ENDED: libc::c_short = libc::POLLRDHUP;
+
+    /// The bytes written to a TCP socket that its peer has not acknowledged.
+    pub(crate) fn send_queue_len(socket: BorrowedFd<'_>) -> io::Result<u64> {
         let mut length: c_int = 0;
         // SAFETY: the descriptor is open, and `TIOCOUTQ` writes one `int`.
-        unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut length) };
-        length.try_into().unwrap_or(0)
+        check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut length) })?;
+        Ok(length.try_into().unwrap_or(0))
     }
 
     /// Closes what `target` refers to and makes its number refer to `with`, in one step.
@@ -280,12 +284,16 @@ mod platform {
         socket.set_nonblocking(true).map(|()| (socket, peer))
     }
 
-    pub(crate) fn send_queue_len(socket: BorrowedFd<'_>) -> u64 {
+    pub(crate) const INPUT_ENDED: libc::c_short = libc::POLLHUP;
+
+    pub(crate) fn send_queue_len(socket: BorrowedFd<'_>) -> io::Result<u64> {
         let (mut length, mut size): (c_int, _) = (0, size_of::<c_int>() as libc::socklen_t);
         let (fd, value) = (socket.as_raw_fd(), (&raw mut length).cast());
         // SAFETY: the descriptor is open, and `value` has room for `size` bytes.
-        unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_NWRITE, value, &raw mut size) };
-        length.try_into().unwrap_or(0)
+        check(unsafe {
+            libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_NWRITE, value, &raw mut size)
+        })?;
+        Ok(length.try_into().unwrap_or(0))
     }
 
     #[inline(never)]

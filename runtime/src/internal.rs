@@ -131,14 +131,10 @@ pub fn exit(code: i32) -> ! {
     std::process::exit(code)
 }
 
-/// Gives back the part of a green task's stack that earlier, deeper calls have made resident. For a
+/// Gives back the part of a task's stack that earlier, deeper calls have made resident. For a
 /// task that expects to wait for a long time. Makes a system call.
 pub fn trim_stack() {
-    with_task(|task| {
-        if task.can_switch() {
-            task.frames.discard_unused_pages();
-        }
-    });
+    with_task(|task| task.frames.discard_unused_pages());
 }
 
 /// [`LocalRuntime::turn`](crate::LocalRuntime::turn) outside `enter`, for C hosts.

@@ -4,7 +4,6 @@
 mod client;
 mod servers;
 
-use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -19,12 +18,9 @@ const LARGE_BODY: usize = 2 << 30;
 /// How long connections are left idle before their memory is measured.
 const REST: Duration = Duration::from_millis(1500);
 
-/// Needs Linux, go and wrk on PATH, and `ulimit -Hn` above 10,100.
+/// Needs Linux, go, taskset and wrk on PATH, and `ulimit -Hn` above 10,100.
 #[derive(Parser)]
 struct Options {
-    /// An earlier build of the `serve` example, to compare /ping with
-    #[arg(long, value_name = "PATH")]
-    before: Option<PathBuf>,
     /// How many times to measure each speed. Memory for connections is measured once
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
@@ -44,9 +40,9 @@ fn main() -> Result<()> {
 
     let all = Contestant::build_all()?;
     let [sapwood, hyper, go] = all.clone();
-    let before = (options.before).map(|program| Contestant::serve("before", program));
-    let pinged: Vec<_> = [sapwood.clone(), hyper].into_iter().chain(before).collect();
-    let held = [sapwood, go];
+    let held = [sapwood.clone(), sapwood.small(), go];
+    let pinged = [sapwood, hyper];
+    let apart = pinged.clone().map(Contestant::on_one_core);
 
     type Check<'a> = (
         &'a str,
@@ -54,7 +50,7 @@ fn main() -> Result<()> {
         u16,
         fn(&Server) -> Result<Figures>,
     );
-    let checks: [Check<'_>; 5] = [
+    let checks: [Check<'_>; 6] = [
         ("2 GiB upload", &all, options.rounds, |server| {
             transfer(server, Client::upload)
         }),
@@ -76,7 +72,18 @@ fn main() -> Result<()> {
                 })
             },
         ),
-        ("/ping under wrk", &pinged, options.rounds, wrk),
+        (
+            "/ping, sharing two cores with wrk",
+            &pinged,
+            options.rounds,
+            |server| wrk(server, "0,1"),
+        ),
+        (
+            "/ping, on one core and wrk on the other",
+            &apart,
+            options.rounds,
+            |server| wrk(server, "1"),
+        ),
     ];
     for (title, contestants, rounds, measure) in checks {
         if title.contains(&options.filter) {
@@ -155,9 +162,10 @@ fn hold(server: &Server, count: u32, work: fn(&mut Client) -> Result<()>) -> Res
     ])
 }
 
-fn wrk(server: &Server) -> Result<Figures> {
+fn wrk(server: &Server, cores: &str) -> Result<Figures> {
     let cpu = server.cpu_time()?;
-    let output = Command::new("wrk")
+    let output = Command::new("taskset")
+        .args(["-c", cores, "wrk"])
         .args([
             "-t1",
             "-c64",

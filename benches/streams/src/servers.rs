@@ -17,17 +17,23 @@ const SERVE_OPTIONS: &str = "--addr 127.0.0.1:0 --timeout-ms 600000 --max-connec
 pub struct Contestant {
     pub name: &'static str,
     program: PathBuf,
-    options: &'static str,
+    options: String,
+    cores: &'static str,
 }
 
 impl Contestant {
-    /// A build of the `serve` example.
-    pub fn serve(name: &'static str, program: PathBuf) -> Self {
+    /// The same build of the `serve` example, in the small mode.
+    pub fn small(&self) -> Self {
+        let (name, options) = ("small", format!("{} --small", self.options));
         Self {
             name,
-            program,
-            options: SERVE_OPTIONS,
+            options,
+            ..self.clone()
         }
+    }
+
+    pub fn on_one_core(self) -> Self {
+        Self { cores: "0", ..self }
     }
 
     /// Builds Sapwood, hyper and Go, with the settings and in the directory of the other benchmarks.
@@ -54,20 +60,23 @@ impl Contestant {
             let arguments = format!("build --release --target-dir target {what}");
             run(env!("CARGO"), ".", &arguments)?;
         }
-        let other = |name, program, options| Self {
+        let other = |name, program, options: &str| Self {
             name,
             program: release.join(program),
-            options,
+            options: options.into(),
+            cores: "0,1",
         };
         Ok([
-            Self::serve("Sapwood", release.join("examples/serve")),
+            other("Sapwood", "examples/serve", SERVE_OPTIONS),
             other("hyper", "bench-tokio", "http-server"),
             other("Go", "bench-go-http", ""),
         ])
     }
 
     pub fn start(&self) -> Result<Server> {
-        let child = Command::new(&self.program)
+        let child = Command::new("taskset")
+            .args(["-c", self.cores])
+            .arg(&self.program)
             .args(self.options.split_whitespace())
             .stdout(Stdio::piped())
             .spawn()

@@ -23,7 +23,7 @@ use super::counts::{InFlight, Permit, Slot};
 use super::failure::Failures;
 use super::listener::Listener;
 use super::shutdown::Registration;
-use super::{Cap, Counters, Shutdown, reaper};
+use super::{Cap, Counters, Peer, Shutdown, reaper};
 use crate::raw_socket::Socket;
 
 type ErrorHook = Arc<dyn Fn(&io::Error) + Send + Sync>;
@@ -83,7 +83,7 @@ enum Event {
     Accepted(io::Result<Socket>),
 }
 
-impl<L: Listener, H: Fn(L::Stream, &Closer) + Send + Sync + 'static> AcceptLoop<L, H> {
+impl<L: Listener, H: Fn(Peer) + Send + Sync + 'static> AcceptLoop<L, H> {
     pub(super) fn new(settings: Settings, counters: Counters, handler: H) -> Self {
         Self {
             settings,
@@ -245,10 +245,8 @@ impl<L: Listener, H: Fn(L::Stream, &Closer) + Send + Sync + 'static> AcceptLoop<
     }
 
     fn spawn(&mut self, socket: Socket, slot: Slot, work: InFlight) -> Result<(), SpawnFailed> {
-        let (stream, closer) = Closer::wrap::<L>(socket, self.settings.shutdown.clone());
         let connection = Connection {
-            stream,
-            closer,
+            peer: Closer::wrap(socket, L::IS_TCP),
             handler: Arc::clone(&self.handler),
             _open: self.counters.record_open(),
             permit: Permit::new(slot, work),
@@ -285,19 +283,18 @@ struct SpawnFailed;
 
 /// All that a connection's task holds. Whether the task returns, panics or never runs, the fields
 /// drop in this order, so a drain that has ended leaves no socket open and no handler in use.
-struct Connection<S, H> {
-    stream: S,
-    closer: Arc<Closer>,
+struct Connection<H> {
+    peer: Peer,
     handler: Arc<H>,
     _open: Open,
     permit: Permit,
 }
 
-impl<S, H: Fn(S, &Closer)> Connection<S, H> {
+impl<H: Fn(Peer)> Connection<H> {
     fn run(mut self) {
-        let (handler, stream, closer) = (&self.handler, self.stream, &self.closer);
+        let (handler, closer, peer) = (&self.handler, self.peer.closer.clone(), self.peer);
         // What a handler wrote before it panicked is delivered too.
-        let outcome = panic::catch_unwind(AssertUnwindSafe(|| handler(stream, closer)));
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| handler(peer)));
         closer.finish(&mut self.permit.work);
         outcome.unwrap_or_else(|payload| panic::resume_unwind(payload));
     }

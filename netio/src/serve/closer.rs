@@ -1,6 +1,5 @@
 //! Takes a connection's socket back when its handler drops the stream, to close it gracefully.
 
-use std::fmt;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,56 +11,77 @@ use sapwood_runtime::reactor::spend_budget;
 
 use super::counts::InFlight;
 use super::linger::{Linger, LingerOptions, POLL_INTERVAL, READ_SIZE};
-use super::listener::{Listener, Stream};
-use super::{Shutdown, reaper};
-use crate::descriptor::Descriptor;
+use super::{Peer, reaper};
+use crate::descriptor::{Descriptor, Usage};
 use crate::raw_socket::Socket;
 
 /// Shared by a connection's task and its stream, which the handler may have moved anywhere.
-pub struct Closer {
-    shutdown: Shutdown,
+pub(super) struct Closer {
+    pub(super) is_tcp: bool,
     state: Mutex<State>,
 }
 
-#[derive(Default)]
 struct State {
     options: LingerOptions,
     /// The close that began when the stream was dropped, for the task to finish.
     linger: Option<Linger>,
-    handler_returned: bool,
+    has_stream: bool,
+    /// Keeps a drain waiting for a stream that has outlived its handler.
+    outliving: Option<InFlight>,
+}
+
+/// The stream's hold on the closer. It ends however the stream does, even by conversion.
+struct Hold(Arc<Closer>);
+
+impl Hold {
+    fn close(self, socket: Socket, usage: Usage) {
+        let mut state = self.0.state.lock();
+        let options = LingerOptions {
+            write_timeout: usage.write_timeout.unwrap_or(state.options.write_timeout),
+            is_shared: usage.was_exposed,
+            ..state.options
+        };
+        state.linger = Linger::start(socket, self.0.is_tcp, options);
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let mut state = self.0.state.lock();
+        state.has_stream = false;
+        if let Some(work) = state.outliving.take()
+            && let Some(linger) = state.linger.take()
+        {
+            reaper::finish(linger, work);
+        }
+    }
 }
 
 impl Closer {
-    pub(super) fn wrap<L: Listener>(socket: Socket, shutdown: Shutdown) -> (L::Stream, Arc<Self>) {
-        let closer = Arc::new(Self {
-            shutdown,
-            state: Mutex::default(),
+    pub(super) fn wrap(socket: Socket, is_tcp: bool) -> Peer {
+        let state = Mutex::new(State {
+            options: LingerOptions::DEFAULT,
+            linger: None,
+            has_stream: true,
+            outliving: None,
         });
-        let shared = Arc::clone(&closer);
-        let descriptor = Descriptor::with_closer(socket, move |socket, write_timeout| {
-            shared.stream_dropped(socket, L::IS_TCP, write_timeout);
-        });
-        (L::Stream::accepted(descriptor), closer)
+        let closer = Arc::new(Self { is_tcp, state });
+        let hold = Hold(Arc::clone(&closer));
+        let socket = Descriptor::with_closer(socket, |socket, usage| hold.close(socket, usage));
+        Peer { socket, closer }
     }
 
-    /// Call this before dropping the stream.
-    pub fn set_options(&self, options: LingerOptions) {
+    pub(super) fn set_options(&self, options: LingerOptions) {
         self.state.lock().options = options;
-    }
-
-    fn stream_dropped(&self, socket: Socket, is_tcp: bool, write_timeout: Option<Duration>) {
-        let mut state = self.state.lock();
-        state.options.write_timeout = write_timeout.unwrap_or(state.options.write_timeout);
-        match Linger::start(socket, is_tcp, state.options) {
-            Some(linger) if state.handler_returned => reaper::add(linger, &self.shutdown),
-            linger => state.linger = linger,
-        }
     }
 
     /// Parks until the connection has ended, unless the stream has outlived the handler.
     pub(super) fn finish(&self, work: &mut InFlight) {
         let mut state = self.state.lock();
-        state.handler_returned = true;
+        if state.has_stream {
+            state.outliving = Some(work.enter_closing());
+            return;
+        }
         let Some(mut linger) = state.linger.take() else {
             return;
         };
@@ -80,11 +100,5 @@ impl Closer {
             interval = POLL_INTERVAL.min(2 * interval);
         }
         linger.abort();
-    }
-}
-
-impl fmt::Debug for Closer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Closer").finish_non_exhaustive()
     }
 }

@@ -173,7 +173,7 @@ pub(super) struct Counts {
     requested: bool,
     loops: usize,
     inflight: usize,
-    /// Sockets that the reaper is closing.
+    /// Sockets that have no task: refused ones, and streams that have outlived their handlers.
     closing: usize,
     /// Those of `inflight` and `closing` whose peers have received everything.
     delivered: usize,
@@ -289,6 +289,10 @@ impl InFlight {
 
     pub(super) fn record_loss(&self) {
         self.state.record_loss();
+    }
+
+    pub(super) fn enter_closing(&self) -> InFlight {
+        self.state.enter_closing()
     }
 
     pub(super) fn is_draining(&self) -> bool {

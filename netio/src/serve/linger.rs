@@ -9,6 +9,9 @@
 //! 3. If the peer is sending, wait until it closes or falls silent. It may still be reading from its
 //!    own buffer, or finishing an upload, and most clients give up when a write fails.
 //!
+//! A socket whose descriptor the handler has seen may live on in a duplicate, and nothing tells us
+//! whether it does. Such a socket is neither shut down nor read, and has only stage 2.
+//!
 //! [`Linger`] is those stages for one socket. A connection's task drives it, or else the reaper does.
 
 use std::net::Shutdown;
@@ -18,7 +21,7 @@ use std::time::{Duration, Instant};
 use sapwood_runtime::reactor::Interest;
 
 use super::counts::InFlight;
-use super::stall::{StallTimer, unacknowledged};
+use super::stall::StallTimer;
 use crate::descriptor::Descriptor;
 use crate::raw_socket::Socket;
 
@@ -34,36 +37,88 @@ const LARGE_OUTPUT: u64 = 64 << 10;
 /// Keeps a peer that sends quickly from holding the thread.
 const READS_PER_POLL: usize = 16;
 
-/// What a protocol knows about how its connection should end.
-#[derive(Clone, Copy, Debug)]
-pub struct LingerOptions {
-    /// How long the peer may take no data in stage 2.
-    pub write_timeout: Duration,
-    /// How many of the last bytes written only announce the end, as a TLS `close_notify` does.
-    /// Stage 2 does not wait for them, since an idle peer may have vanished long ago.
-    pub trailing_bytes: u64,
-    /// Enter stage 3 even if the peer has sent nothing yet.
-    pub expect_input: bool,
-    /// The longest that stage 3 may take.
-    pub max_input_time: Duration,
-    /// Added to that for each MiB of input, which tells an upload from a trickle.
-    pub extra_time_per_mib: Duration,
-    /// The most input to discard.
-    pub max_input_bytes: u64,
-    /// Skip stage 1, because the socket is set to reset the connection when it is closed.
-    pub resets: bool,
+/// A peer that keeps sending after the end may be reading what is in its own buffer. It is given
+/// time to do that at this many bytes a second, up to [`MAX_READING_TIME`].
+const SLOWEST_READER: u64 = 16 << 10;
+const MAX_READING_TIME: Duration = Duration::from_secs(30);
+
+/// Why a protocol ends a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// The peer closed, or it or the server asked to close after a response.
+    Finished,
+    /// A request was answered without being read to its end, and the peer may send the rest.
+    Rejected,
+    /// No request came in time, or the server is draining.
+    Idle,
+    /// The peer may be reading the last responses, and sends frames as it does.
+    Reading,
+    /// The peer has stopped taking its response, so there is no use in waiting again.
+    WriteTimeout,
+    /// Output that only the end of the connection delimits is incomplete. The socket has been
+    /// [set to reset](super::Peer::set_resets).
+    CutShort,
 }
 
-impl Default for LingerOptions {
-    fn default() -> Self {
+#[derive(Clone, Copy)]
+pub(super) struct LingerOptions {
+    /// How long the peer may take no data in stage 2.
+    pub(super) write_timeout: Duration,
+    /// How many of the last bytes written only announce the end. Stage 2 does not wait for them,
+    /// since an idle peer may have vanished long ago.
+    pub(super) trailing_bytes: u64,
+    /// Enter stage 3 even if the peer has sent nothing yet.
+    pub(super) expect_input: bool,
+    /// The longest that stage 3 may take.
+    pub(super) max_input_time: Duration,
+    /// Added to that for each MiB of input, which tells an upload from a trickle.
+    pub(super) extra_time_per_mib: Duration,
+    /// The most input to discard.
+    pub(super) max_input_bytes: u64,
+    /// Skip stage 1, because the socket is set to reset the connection when it is closed.
+    pub(super) resets: bool,
+    /// There may be a duplicate.
+    pub(super) is_shared: bool,
+}
+
+impl LingerOptions {
+    pub(super) const DEFAULT: Self = Self {
+        write_timeout: Duration::from_secs(30),
+        trailing_bytes: 0,
+        expect_input: false,
+        max_input_time: Duration::from_secs(10),
+        extra_time_per_mib: Duration::ZERO,
+        max_input_bytes: u64::MAX,
+        resets: false,
+        is_shared: false,
+    };
+
+    /// For a peer that has been turned away at the cap.
+    pub(super) const REFUSAL: Self = Self {
+        write_timeout: Duration::from_secs(2),
+        expect_input: true,
+        max_input_time: Duration::from_secs(2),
+        extra_time_per_mib: Duration::from_secs(3),
+        // The largest request that `web` takes by default.
+        max_input_bytes: (8 << 20) + (64 << 10),
+        ..Self::DEFAULT
+    };
+
+    pub(super) fn after(ending: Ending, write_timeout: Duration, response_bytes: u64) -> Self {
+        let reading_time = QUIET_PERIOD + Duration::from_secs(response_bytes / SLOWEST_READER);
+        let sending_time = match ending {
+            Ending::Idle | Ending::Reading | Ending::WriteTimeout => Duration::ZERO,
+            _ => Self::DEFAULT.max_input_time.min(write_timeout),
+        };
         Self {
-            write_timeout: Duration::from_secs(30),
-            trailing_bytes: 0,
-            expect_input: false,
-            max_input_time: Duration::from_secs(10),
-            extra_time_per_mib: Duration::ZERO,
-            max_input_bytes: u64::MAX,
-            resets: false,
+            write_timeout: match ending {
+                Ending::WriteTimeout => Duration::ZERO,
+                _ => write_timeout,
+            },
+            expect_input: matches!(ending, Ending::Rejected | Ending::Reading),
+            max_input_time: reading_time.min(MAX_READING_TIME).max(sending_time),
+            resets: ending == Ending::CutShort,
+            ..Self::DEFAULT
         }
     }
 }
@@ -87,14 +142,24 @@ enum Stage {
 impl Linger {
     /// Begins stage 1, or closes the socket at once if that is safe. Never waits.
     pub(super) fn start(socket: Socket, is_tcp: bool, mut options: LingerOptions) -> Option<Self> {
-        // Linux counts an unacknowledged FIN as one byte.
-        options.trailing_bytes += u64::from(!options.resets);
-        let queued = unacknowledged(&socket);
-        options.expect_input = options.expect_input || queued > LARGE_OUTPUT || has_input(&socket);
-        if !options.expect_input && (!is_tcp || queued < options.trailing_bytes) {
+        let sends_fin = !options.resets && !options.is_shared;
+        let queued = if is_tcp {
+            socket.unacknowledged()
+        } else {
+            Some(0)
+        };
+        // Where the system does not say what has been delivered, the peer's own close does.
+        options.expect_input = !options.is_shared
+            && (options.expect_input
+                || queued.is_none_or(|queued| queued > LARGE_OUTPUT)
+                || socket.has_input());
+        let queued = queued.unwrap_or(0);
+        if !options.expect_input && queued <= options.trailing_bytes {
             return None;
         }
-        if !options.resets {
+        if sends_fin {
+            // Linux counts an unacknowledged FIN as one byte.
+            options.trailing_bytes += 1;
             // If the peer has gone, the first poll finds out.
             let _ = socket.shutdown(Shutdown::Write);
         }
@@ -116,24 +181,25 @@ impl Linger {
         buf: &mut [u8],
         work: &mut InFlight,
     ) -> Poll<()> {
-        if !self.discard_input(cx, buf) {
+        if !self.options.is_shared && !self.discard_input(cx, buf) {
             return Poll::Ready(());
         }
         if let Stage::Delivering(timer) = &mut self.stage {
             let socket = self.socket.get_ref();
-            let queued = if self.is_tcp {
-                unacknowledged(socket)
-            } else {
-                0
-            };
+            let on_tcp = self.is_tcp.then(|| socket.unacknowledged());
+            let queued = on_tcp.flatten().unwrap_or(0);
             if queued <= self.options.trailing_bytes {
                 self.stage = Stage::Delivered {
                     at: Instant::now(),
                     silence: StallTimer::new(QUIET_PERIOD, self.discarded),
                 };
                 work.mark_delivered();
-            } else if self.input_ended && socket.peer_addr().is_err() {
-                // The peer has reset the connection, which reads do not report after their end.
+            } else if (self.input_ended || self.options.is_shared) && socket.peer_addr().is_err() {
+                // A reset, which no read has reported. The handler may have brought it about, by
+                // shutting down the bare descriptor.
+                if self.options.is_shared {
+                    work.record_loss();
+                }
                 return Poll::Ready(());
             } else if timer.has_expired(queued) {
                 work.record_loss();
@@ -151,14 +217,14 @@ impl Linger {
     pub(super) fn is_quiet_for(&self, time: Duration) -> bool {
         matches!(self.stage, Stage::Delivered { .. })
             && self.last_input.elapsed() >= time
-            && !has_input(self.socket.get_ref())
+            && !self.socket.get_ref().has_input()
     }
 
     /// Closes ahead of time. Reading what has arrived makes a reset less likely.
     pub(super) fn abort(self) {
         let mut buf = vec![0; READ_SIZE];
         for _ in 0..READS_PER_POLL {
-            if !matches!(self.socket.get_ref().recv(&mut buf), Ok(1..)) {
+            if self.options.is_shared || !matches!(self.socket.get_ref().recv(&mut buf), Ok(1..)) {
                 break;
             }
         }
@@ -174,7 +240,7 @@ impl Linger {
         self.input_ended
             || !self.options.expect_input
             || at.elapsed() >= self.options.max_input_time + earned
-            || silence.has_expired(self.discarded) && !has_input(self.socket.get_ref())
+            || silence.has_expired(self.discarded) && !self.socket.get_ref().has_input()
     }
 
     /// Returns false if the connection has failed, or the peer has sent more than it may.
@@ -203,9 +269,4 @@ impl Linger {
         cx.waker().wake_by_ref();
         true
     }
-}
-
-/// Asks the kernel, which knows before the reactor does.
-fn has_input(socket: &Socket) -> bool {
-    matches!(socket.peek(&mut [0]), Ok(1..))
 }

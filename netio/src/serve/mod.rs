@@ -33,6 +33,7 @@ mod counts;
 mod failure;
 mod linger;
 mod listener;
+mod peer;
 mod reaper;
 mod server;
 mod shutdown;
@@ -45,8 +46,4 @@ pub use listener::Listener;
 pub use server::{Builder, Server};
 pub use shutdown::{Requested, Shutdown};
 #[doc(hidden)]
-pub use {
-    closer::Closer,
-    linger::LingerOptions,
-    stall::{StallTimer, unacknowledged},
-};
+pub use {crate::raw_socket::Hangup, linger::Ending, peer::Peer, stall::StallTimer};

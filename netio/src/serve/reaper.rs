@@ -10,7 +10,6 @@ use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use sapwood_runtime::Deadline;
@@ -23,26 +22,15 @@ use super::linger::{Linger, LingerOptions, POLL_INTERVAL, READ_SIZE};
 use crate::raw_socket::Socket;
 
 /// With the default cap of 512, this fits under the usual limit of 1024 descriptors.
-const MAX_SOCKETS: usize = 256;
-
-const REFUSAL: LingerOptions = LingerOptions {
-    write_timeout: Duration::from_secs(2),
-    trailing_bytes: 0,
-    expect_input: true,
-    max_input_time: Duration::from_secs(2),
-    extra_time_per_mib: Duration::from_secs(3),
-    // The largest request that `web` takes by default.
-    max_input_bytes: (8 << 20) + (64 << 10),
-    resets: false,
-};
+const MAX_REFUSED: usize = 256;
 
 /// Sends `answer` and ends the connection, without waiting.
 pub(super) fn refuse(socket: Socket, is_tcp: bool, answer: &[u8], shutdown: &Shutdown) {
     // A new socket has room for the answer, so this fails only if the peer has gone.
     if send_all(&socket, answer).is_ok()
-        && let Some(linger) = Linger::start(socket, is_tcp, REFUSAL)
+        && let Some(linger) = Linger::start(socket, is_tcp, LingerOptions::REFUSAL)
     {
-        add(linger, shutdown);
+        add(linger, shutdown.enter_closing(), |queue| &mut queue.refused);
     }
 }
 
@@ -58,16 +46,23 @@ fn send_all(socket: &Socket, mut bytes: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-/// Finishes a close in the background. Drains of `shutdown` wait for it.
-pub(super) fn add(linger: Linger, shutdown: &Shutdown) {
+/// Finishes a close in the background.
+pub(super) fn finish(linger: Linger, work: InFlight) {
+    add(linger, work, |queue| &mut queue.served);
+}
+
+fn add(linger: Linger, work: InFlight, list: List) {
     static REAPER: ProcessLocal<Arc<Reaper>> = ProcessLocal::new();
     let simulated = simulation::with(|own| {
         let reaper = own.local::<OnceCell<io::Result<Arc<Reaper>>>>();
         reaper.get_or_init(Reaper::start).as_ref().ok().cloned()
     });
     match simulated.unwrap_or_else(|| REAPER.get_or_try_init(Reaper::start).ok().cloned()) {
-        Some(reaper) => reaper.add(linger, shutdown.enter_closing()),
-        None => linger.abort(),
+        Some(reaper) => reaper.add(linger, work, list),
+        None => {
+            work.record_loss();
+            linger.abort();
+        }
     }
 }
 
@@ -76,10 +71,13 @@ struct Reaper(Mutex<Queue>);
 
 #[derive(Default)]
 struct Queue {
-    /// Oldest first.
-    entries: VecDeque<Arc<Entry>>,
+    /// Oldest first. Anybody can add to these, so the oldest makes room.
+    refused: VecDeque<Arc<Entry>>,
+    served: VecDeque<Arc<Entry>>,
     waker: Option<Waker>,
 }
+
+type List = fn(&mut Queue) -> &mut VecDeque<Arc<Entry>>;
 
 /// Empty once the socket has been closed.
 type Entry = Mutex<Option<(Linger, InFlight)>>;
@@ -97,12 +95,10 @@ impl Reaper {
         Ok(reaper)
     }
 
-    fn add(&self, linger: Linger, work: InFlight) {
+    fn add(&self, linger: Linger, work: InFlight, list: List) {
         let mut queue = self.0.lock();
-        let evicted = (queue.entries.len() == MAX_SOCKETS).then(|| queue.entries.pop_front());
-        queue
-            .entries
-            .push_back(Arc::new(Mutex::new(Some((linger, work)))));
+        list(&mut queue).push_back(Arc::new(Mutex::new(Some((linger, work)))));
+        let evicted = (queue.refused.len() > MAX_REFUSED).then(|| queue.refused.pop_front());
         let waker = queue.waker.take();
         drop(queue);
         if let Some((oldest, _work)) = evicted.flatten().and_then(|entry| entry.lock().take()) {
@@ -141,20 +137,24 @@ impl Reaper {
         // Reading and closing happen outside the queue's lock, which accept loops need.
         let mut queue = self.0.lock();
         queue.waker = Some(cx.waker().clone());
-        let entries = queue.entries.clone();
+        let entries = Vec::from_iter(queue.refused.iter().chain(&queue.served).cloned());
+        let refused = queue.refused.len();
         drop(queue);
 
-        for entry in &entries {
+        for (index, entry) in entries.iter().enumerate() {
             entry.lock().take_if(|(linger, work)| {
                 // A drain does not wait out the whole quiet period of a peer that was never served.
                 linger.poll(cx, buf, work).is_ready()
-                    || work.is_draining() && linger.is_quiet_for(2 * POLL_INTERVAL)
+                    || index < refused
+                        && work.is_draining()
+                        && linger.is_quiet_for(2 * POLL_INTERVAL)
             });
         }
 
         let mut queue = self.0.lock();
-        queue.entries.retain(|entry| entry.lock().is_some());
-        queue.entries.is_empty()
+        queue.refused.retain(|entry| entry.lock().is_some());
+        queue.served.retain(|entry| entry.lock().is_some());
+        queue.refused.is_empty() && queue.served.is_empty()
     }
 }
 
@@ -166,17 +166,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_full_reaper_closes_its_oldest_socket() {
+    fn a_full_reaper_closes_its_oldest_refused_socket() {
         // No thread runs this one, so nothing is closed because its time is up.
         let (reaper, shutdown) = (Reaper::default(), Shutdown::new());
         let add = |_| {
             let (kept, peer) = UnixStream::pair().unwrap();
             kept.set_nonblocking(true).unwrap();
-            let linger = Linger::start(socket2::Socket::from(kept).into(), false, REFUSAL).unwrap();
-            reaper.add(linger, shutdown.enter_closing());
+            let linger = Linger::start(
+                socket2::Socket::from(kept).into(),
+                false,
+                LingerOptions::REFUSAL,
+            )
+            .unwrap();
+            reaper.add(linger, shutdown.enter_closing(), |queue| &mut queue.refused);
             peer
         };
-        let peers: Vec<_> = (0..MAX_SOCKETS + 2).map(add).collect();
+        let peers: Vec<_> = (0..MAX_REFUSED + 2).map(add).collect();
         let closed = peers.iter().map(|mut peer| peer.write(&[0]).is_err());
         assert!(closed.enumerate().all(|(age, closed)| closed == (age < 2)));
     }

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use sapwood_runtime::thread;
 
 use super::accept::{AcceptLoop, OpenListener, Settings};
-use super::closer::Closer;
-use super::listener::Listener;
-use super::{Cap, Counters, Shutdown};
+use super::cap::Policy;
+use super::listener::{Listener, Stream};
+use super::{Cap, Counters, Peer, Shutdown};
 use crate::mode::Control;
 use crate::{TcpListener, ToSocketAddrs};
 
@@ -101,6 +101,11 @@ impl Builder {
     /// Takes over a TCP or Unix listener, bound here or inherited, and sets its backlog. It sets
     /// `O_NONBLOCK`, which duplicates of the descriptor share.
     pub fn adopt<L: Listener>(self, listener: L) -> io::Result<Server<L>> {
+        // `Cap::refuse(0)` at least answers, as a server that is down for maintenance may want to.
+        if self.settings.cap.limit() == 0 && self.settings.cap.policy == Policy::Wait {
+            let why = "a server with Cap::wait(0) would serve nobody";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
+        }
         listener
             .descriptor()
             .get_ref()
@@ -178,8 +183,9 @@ impl<L: Listener> Server<L> {
     ///
     /// Dropping a stream that has been written to ends the connection gracefully, so that unread
     /// input cannot reset it. That gives up when the peer has taken nothing for the stream's write
-    /// timeout, or for 30 seconds if it has none. To pass such a connection on instead, convert
-    /// the stream to an `OwnedFd` or to std's type: do not duplicate its descriptor.
+    /// timeout, or for 30 seconds if it has none. A drain waits for that, also where the stream has
+    /// outlived `handler`. To take a connection out of the server, convert the stream to an `OwnedFd`
+    /// or to std's type.
     ///
     /// # Errors
     ///
@@ -188,16 +194,13 @@ impl<L: Listener> Server<L> {
     /// and returns the last error. If the calling task is cancelled, or its enclosing deadline
     /// passes, the loop frees the port, cancels its connections and returns that error.
     pub fn serve(self, handler: impl Fn(L::Stream) + Send + Sync + 'static) -> io::Result<usize> {
-        self.serve_with_closer(move |stream, _| handler(stream))
+        self.serve_peers(move |peer| handler(L::Stream::accepted(peer.socket)))
     }
 
     /// [`serve`](Self::serve), where the handler can say how its connection is to be closed. For
     /// `web`; not a stable interface.
     #[doc(hidden)]
-    pub fn serve_with_closer(
-        self,
-        handler: impl Fn(L::Stream, &Closer) + Send + Sync + 'static,
-    ) -> io::Result<usize> {
+    pub fn serve_peers(self, handler: impl Fn(Peer) + Send + Sync + 'static) -> io::Result<usize> {
         AcceptLoop::new(self.settings, self.counters, handler).run(self.listener)
     }
 }

@@ -3,15 +3,9 @@
 //! Writability cannot: Linux reports it only when a third of the send buffer is free, which can be
 //! more than a megabyte. No event reports the acknowledgements in between, so they are sampled.
 
-use std::os::fd::AsFd;
 use std::time::Duration;
 
 use sapwood_runtime::Deadline;
-
-/// The bytes written to a TCP socket that its peer has not acknowledged. Makes a system call.
-pub fn unacknowledged(socket: &impl AsFd) -> u64 {
-    crate::raw_socket::send_queue_len(socket.as_fd())
-}
 
 /// How many samples a timeout is divided into.
 const SAMPLES: u32 = 4;

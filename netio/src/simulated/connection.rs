@@ -25,6 +25,8 @@ use sapwood_runtime::internal::simulation::{self, Simulation};
 use sapwood_runtime::reactor::Interest;
 use socket2::SockAddr;
 
+use crate::raw_socket::Hangup;
+
 const RECEIVE_BUFFER: usize = 128 << 10;
 const TCP_SEND_QUEUE: usize = 2 << 20;
 const UNIX_SEND_QUEUE: usize = 64 << 10;
@@ -334,6 +336,14 @@ impl End {
     pub(super) fn unacknowledged(&self) -> u64 {
         let peer = &self.connection.lock().sides[1 - self.side];
         peer.on_its_way() as u64 + u64::from(peer.fin == Fin::OnItsWay)
+    }
+
+    pub(super) fn hangup(&self) -> Option<Hangup> {
+        let connection = self.connection.lock();
+        if connection.is_reset || !connection.is_tcp && connection.sides[1 - self.side].is_closed {
+            return Some(Hangup::Gone);
+        }
+        (connection.sides[self.side].fin == Fin::Arrived).then_some(Hangup::InputEnded)
     }
 
     /// Takes at most `room` bytes, or with `peeks` copies them.

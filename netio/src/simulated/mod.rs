@@ -309,6 +309,10 @@ impl Socket {
         self.end().map_or(0, |end| end.unacknowledged())
     }
 
+    pub(crate) fn hangup(&self) -> Option<crate::raw_socket::Hangup> {
+        self.end().ok()?.hangup()
+    }
+
     pub(crate) fn read(
         &self,
         simulation: &Simulation,

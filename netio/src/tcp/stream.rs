@@ -1,10 +1,8 @@
 //! A TCP connection.
 
 use std::io;
-use std::mem::MaybeUninit;
 use std::net::{Shutdown, SocketAddr};
 use std::os::fd::OwnedFd;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use sapwood_runtime::WaitError;
@@ -77,7 +75,7 @@ impl TcpStream {
 
     /// Ends one direction of the connection, or both. A parked read then sees the end of the stream.
     pub fn shutdown(&self, how: Shutdown) -> io::Result<()> {
-        self.inner.with(|socket| socket.shutdown(how))
+        self.inner.shutdown_tcp(how)
     }
 
     /// Ends the connection for every clone. Parked and later calls fail with `NotConnected`.
@@ -99,24 +97,6 @@ impl TcpStream {
     /// Reads, but leaves the bytes for the next read.
     pub fn peek(&self, buf: &mut [u8]) -> io::Result<usize> {
         self.inner.peek(buf)
-    }
-
-    /// Whether input has arrived, whatever the reactor last heard. For `web`; not a stable interface.
-    #[doc(hidden)]
-    pub fn has_input(&self) -> bool {
-        matches!(self.inner.get_ref().peek(&mut [0]), Ok(1..))
-    }
-
-    /// `poll_read` into memory that may be uninitialised. For `web`; not a stable interface.
-    #[doc(hidden)]
-    pub fn poll_read_uninit(
-        &self,
-        cx: &mut Context<'_>,
-        buf: &mut [MaybeUninit<u8>],
-    ) -> Poll<io::Result<usize>> {
-        let drained_below = if self.plain_tcp { buf.len() } else { 0 };
-        self.inner
-            .poll_read(drained_below, cx, |socket| socket.recv_uninit(buf))
     }
 
     transfer_limits!();

@@ -11,7 +11,7 @@ use crate::wait::{self, Wait};
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::{fmt, io};
 
 /// Keeps a descriptor in the table. Must be dropped before the descriptor is closed.
@@ -128,10 +128,30 @@ impl<T> Source<T> {
         interest: Interest,
         seen: Readiness,
     ) -> Poll<io::Result<()>> {
+        self.poll_in(cx, seen, |waiters| &mut waiters.pollers[interest as usize])
+    }
+
+    /// [`poll_changed`](Source::poll_changed) for one who neither reads nor writes. It is woken by an
+    /// end of stream or an error, and by data too where the poller cannot tell them apart.
+    pub fn poll_more_than_data(
+        &self,
+        cx: &mut Context<'_>,
+        seen: Readiness,
+    ) -> Poll<io::Result<()>> {
+        self.poll_in(cx, seen, |waiters| &mut waiters.onlooker)
+    }
+
+    fn poll_in(
+        &self,
+        cx: &mut Context<'_>,
+        seen: Readiness,
+        place: impl FnOnce(&mut Waiters) -> &mut Option<Waker>,
+    ) -> Poll<io::Result<()>> {
         let waker = cx.waker().clone();
-        match self.watch().enqueue(seen, |waiters| {
-            waiters.pollers[interest as usize].replace(waker)
-        })? {
+        match self
+            .watch()
+            .enqueue(seen, |waiters| place(waiters).replace(waker))?
+        {
             Some(_replaced) => Poll::Pending,
             None => Poll::Ready(Ok(())),
         }

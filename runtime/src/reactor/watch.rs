@@ -40,6 +40,8 @@ pub(super) struct Waiters {
     pub(super) queues: [RelayQueue; 2],
     /// The latest caller of `poll_changed` in each direction.
     pub(super) pollers: [Option<Waker>; 2],
+    /// The latest caller of `poll_more_than_data`.
+    pub(super) onlooker: Option<Waker>,
 }
 
 pub(super) struct Watch {
@@ -129,6 +131,9 @@ impl Watch {
             waiters.pop_into(direction, 1, &mut wakers);
             watchdogs[direction] = waiters.queues[direction].claim_watchdog();
         }
+        if let Some(onlooker) = waiters.onlooker.take_if(|_| !only_data) {
+            wakers.push(onlooker);
+        }
         drop(waiters);
         wakers.wake_contained();
         for (interest, is_due) in [Interest::Read, Interest::Write].into_iter().zip(watchdogs) {
@@ -210,6 +215,7 @@ impl Watch {
 impl Waiters {
     fn any(&self) -> bool {
         self.pollers.iter().any(Option::is_some)
+            || self.onlooker.is_some()
             || self.queues.iter().any(|queue| !queue.is_empty())
     }
 
@@ -223,6 +229,9 @@ impl Waiters {
     fn pop_all(&mut self) -> Wakers {
         let mut wakers = Wakers::default();
         (0..2).for_each(|direction| self.pop_into(direction, u32::MAX, &mut wakers));
+        if let Some(onlooker) = self.onlooker.take() {
+            wakers.push(onlooker);
+        }
         wakers
     }
 }

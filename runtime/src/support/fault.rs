@@ -14,6 +14,8 @@ pub enum Site {
     ShortTransfer,
     /// An attempt to accept a connection.
     Accept,
+    /// Asking how much of a socket's output its peer has yet to acknowledge.
+    SendQueue,
     /// A wait for readiness, which returns although nothing is ready.
     SpuriousReadiness,
     /// A poller's wait for events.

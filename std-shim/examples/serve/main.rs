@@ -47,6 +47,9 @@ struct Options {
     /// How long the drain may take
     #[arg(long, value_name = "MS", default_value_t = 15_000)]
     grace_ms: u64,
+    /// Let tasks share their workers' thread-locals, which takes less memory
+    #[arg(long)]
+    small: bool,
     /// Speak HTTP/2 without TLS
     #[arg(long, conflicts_with_all = ["tls_cert", "tls_key"])]
     h2c: bool,
@@ -69,9 +72,15 @@ struct Options {
     tls_key: Option<PathBuf>,
 }
 
+#[allow(unsafe_code)]
 fn main() -> ExitCode {
     let options = Options::parse();
-    match Runtime::builder()
+    let mut runtime = Runtime::builder();
+    if options.small {
+        // SAFETY: neither this program nor the server holds or lends a thread-local across a wait.
+        runtime = unsafe { runtime.share_thread_locals() };
+    }
+    match runtime
         .build()
         .and_then(|runtime| runtime.run(|| run(options)))
     {
@@ -94,7 +103,7 @@ fn run(options: Options) -> io::Result<usize> {
     let mut builder = web::Server::builder()
         .max_connections(options.max_connections as usize)
         .timeout(timeout)
-        .on_error(|error| complain(&format!("cannot accept: {error}")));
+        .on_error(|error| complain(&error.to_string()));
     let mut scheme = "http";
     if let (Some(certificate), Some(key)) = (&options.tls_cert, &options.tls_key) {
         builder = builder.tls(web::Tls::from_pem_files(certificate, key)?);

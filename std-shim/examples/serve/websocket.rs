@@ -1,6 +1,6 @@
 //! A WebSocket echo. tungstenite does the handshake's checks and all the framing.
 
-use std::io::{self, ErrorKind};
+use std::io::{self, BufReader, Cursor, ErrorKind, Read, Write};
 use std::time::Duration;
 
 use sapwood::deadline;
@@ -8,6 +8,7 @@ use sapwood::web::http::{Request, StatusCode};
 use sapwood::web::{Responder, Response, Upgraded};
 use tungstenite::error::ProtocolError;
 use tungstenite::handshake::server::create_response;
+use tungstenite::protocol::frame::FrameHeader;
 use tungstenite::protocol::frame::coding::CloseCode;
 use tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
 use tungstenite::{Error, Message, WebSocket};
@@ -15,6 +16,8 @@ use tungstenite::{Error, Message, WebSocket};
 /// How long a client has to answer a close frame.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_MESSAGE: usize = 16 << 20;
+/// tungstenite's buffers stay as large as its largest message, so after one of this size it is replaced.
+const LARGE_MESSAGE: usize = 64 << 10;
 
 pub fn accept(request: Request<()>, responder: Responder) -> io::Result<()> {
     match create_response(&request) {
@@ -34,12 +37,19 @@ fn echo(stream: &Upgraded) -> Result<(), Error> {
     let config = WebSocketConfig::default()
         .read_buffer_size(4 << 10)
         .max_message_size(Some(MAX_MESSAGE));
-    let mut socket = WebSocket::from_raw_socket(stream, Role::Server, Some(config));
+    let open = |stream| WebSocket::from_raw_socket(stream, Role::Server, Some(config));
+    let mut socket = open(FrameByFrame::new(stream));
     let mut pinged = false;
     let (code, reason) = loop {
         let was_pinged = std::mem::take(&mut pinged);
         match socket.read() {
-            Ok(message @ (Message::Text(_) | Message::Binary(_))) => socket.send(message)?,
+            Ok(message @ (Message::Text(_) | Message::Binary(_))) => {
+                let is_large = message.len() >= LARGE_MESSAGE;
+                socket.send(message)?;
+                if is_large {
+                    socket = open(socket.into_inner());
+                }
+            }
             Ok(_) => {}
             Err(Error::Io(error)) => match error.kind() {
                 ErrorKind::Interrupted => break (CloseCode::Away, "the server is shutting down"),
@@ -63,6 +73,55 @@ fn echo(stream: &Upgraded) -> Result<(), Error> {
     };
     let reason = reason.into();
     socket.close(Some(CloseFrame { code, reason }))?;
-    deadline::within(CLOSE_TIMEOUT, || while socket.read().is_ok() {});
+    // RFC 6455, section 7.1.7: after an error, nothing more is read, not even the answer to that.
+    if code == CloseCode::Away {
+        deadline::within(CLOSE_TIMEOUT, || while socket.read().is_ok() {});
+    }
     Ok(())
+}
+
+/// Never reads past the end of a frame, so between messages tungstenite holds no input.
+struct FrameByFrame<'a> {
+    stream: BufReader<&'a Upgraded<'a>>,
+    header: Vec<u8>,
+    payload_left: u64,
+}
+
+impl<'a> FrameByFrame<'a> {
+    fn new(stream: &'a Upgraded<'a>) -> Self {
+        Self {
+            stream: BufReader::with_capacity(1 << 10, stream),
+            header: Vec::new(),
+            payload_left: 0,
+        }
+    }
+}
+
+impl Read for FrameByFrame<'_> {
+    fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
+        let length = (&mut self.stream)
+            .take(self.payload_left.max(1))
+            .read(buf)?;
+        if self.payload_left > 0 {
+            self.payload_left -= length as u64;
+            return Ok(length);
+        }
+        self.header.extend(&buf[..length]);
+        // tungstenite is about to find any error for itself.
+        if let Ok(Some((_, payload))) = FrameHeader::parse(&mut Cursor::new(&self.header)) {
+            self.header.clear();
+            self.payload_left = payload;
+        }
+        Ok(length)
+    }
+}
+
+impl Write for FrameByFrame<'_> {
+    fn write(&mut self, buf: &[u8]) -> io::Result<usize> {
+        self.stream.get_mut().write(buf)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.stream.get_mut().flush()
+    }
 }

@@ -53,6 +53,10 @@ impl Share<'_> {
         fits
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes.load(Relaxed)
+    }
+
     pub(super) fn release(&self) {
         if self.bytes.load(Relaxed) > 0 {
             let bytes = self.bytes.swap(0, Relaxed);

@@ -4,7 +4,8 @@
 //! RequestBody, Responder, ResponseBody, Upgraded -> Exchange -> dyn Wire -> hyper or h2
 //! ```
 
-use std::io::{self, ErrorKind};
+use std::future::poll_fn;
+use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, AtomicU16, Ordering::Relaxed};
 use std::task::{Context, Poll};
@@ -15,10 +16,13 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Version};
 
 use super::budget::Share;
+use super::departure::Watched;
+use super::errors::{body_cut_short, client_gone, is_routine};
 use super::message::{self, plain_response};
-use super::service::Service;
+use super::service::{Service, poll_once};
 use super::{RequestBody, Responder, Response, StreamingRequest};
-use crate::{WaitError, cancel};
+use crate::future::block_on_within;
+use crate::{Deadline, WaitError, cancel};
 
 /// A piece of a request's body.
 pub(super) enum Chunk {
@@ -40,18 +44,17 @@ pub(super) trait Wire: Sync {
     /// Discards the rest of the request's body as it arrives. Never waits.
     fn ignore_body(&self);
     /// Fails if the client is known to have gone.
-    fn check_client(&self) -> io::Result<()>;
+    fn check_client(&self) -> io::Result<()> {
+        Ok(())
+    }
 
     fn send(&self, response: Response) -> io::Result<()>;
 
     fn start(&self, head: Response<()>) -> io::Result<()>;
     /// Returns once most of `data` has left memory.
-    fn write(&self, data: Bytes) -> io::Result<()>;
-    fn write_borrowed(&self, data: &[u8]) -> io::Result<()> {
-        self.write(Bytes::copy_from_slice(data))
-    }
+    fn write(&self, data: &[u8]) -> io::Result<()>;
     /// Hurries what has been written to the client.
-    fn flush(&self);
+    fn flush(&self) {}
     fn finish(&self, data: Bytes, trailers: Option<HeaderMap>) -> io::Result<()>;
 
     fn upgrade(&self, head: Response<()>) -> io::Result<()>;
@@ -73,6 +76,7 @@ pub(super) enum Kind {
 pub(super) struct Exchange<'a> {
     pub(super) wire: &'a dyn Wire,
     pub(super) service: &'a Service,
+    watched: Option<&'a Watched>,
     pub(super) kind: Kind,
     pub(super) buffered: Share<'a>,
     /// Whether a response has been given to the wire.
@@ -86,6 +90,7 @@ pub(super) struct Exchange<'a> {
 pub(super) fn run(
     wire: &dyn Wire,
     service: &Service,
+    watched: Option<&Watched>,
     mut head: Parts,
     length: Option<u64>,
 ) -> bool {
@@ -100,16 +105,27 @@ pub(super) fn run(
     let exchange = Exchange {
         wire,
         service,
+        watched,
         kind,
         buffered: service.budget.empty_share(),
         answered: AtomicBool::new(false),
         rejection: AtomicU16::new(0),
     };
-    match message::normalize_request(&mut head) {
+    match message::normalize_request(&mut head, service.limits.head_bytes) {
         Ok(()) => {
             let request = StreamingRequest::from_parts(head, RequestBody::new(&exchange, length));
             let handler = || (service.handler)(request, Responder::new(&exchange));
-            let _ = panic::catch_unwind(AssertUnwindSafe(handler));
+            exchange.tell_watcher(|watched| {
+                watched.is_event_stream.store(false, Relaxed);
+                watched.owes_answer.store(true, Relaxed);
+            });
+            let outcome = panic::catch_unwind(AssertUnwindSafe(handler));
+            exchange.stop_watching();
+            if let Ok(Err(error)) = outcome
+                && !is_routine(&error)
+            {
+                report(service, &error);
+            }
         }
         Err(status) => exchange.set_rejection(Some(status)),
     }
@@ -129,7 +145,73 @@ pub(super) fn run(
     rejection.is_some()
 }
 
+#[cold]
+fn report(service: &Service, error: &io::Error) {
+    match &service.on_error {
+        Some(hook) => _ = panic::catch_unwind(AssertUnwindSafe(|| hook(error))),
+        // Quoted, since it may have a client's text in it.
+        None => {
+            _ = writeln!(
+                crate::io::stderr(),
+                "sapwood: a handler failed: {:?}",
+                error.to_string()
+            )
+        }
+    }
+}
+
 impl Exchange<'_> {
+    pub(super) fn tell_watcher(&self, tell: impl FnOnce(&Watched)) {
+        self.watched.map(tell);
+    }
+
+    /// Comes before the last write of a response, on seeing which a client may well leave.
+    pub(super) fn stop_watching(&self) {
+        self.tell_watcher(|watched| watched.owes_answer.store(false, Relaxed));
+    }
+
+    fn is_abandoned(&self) -> bool {
+        self.watched.is_some_and(Watched::is_abandoned)
+    }
+
+    /// Parks until `poll` has input. A handler that was cancelled for its client's leaving is told that.
+    pub(super) fn receive<T>(
+        &self,
+        deadline: impl FnOnce() -> Deadline,
+        mut poll: impl FnMut(&mut Context<'_>) -> Poll<io::Result<T>>,
+    ) -> Result<io::Result<T>, WaitError> {
+        sapwood_runtime::reactor::spend_budget();
+        self.tell_watcher(|watched| _ = watched.progress.fetch_add(2, Relaxed));
+        if cancel::check().is_ok()
+            && let Poll::Ready(input) = poll_once(&mut poll)
+        {
+            return Ok(input);
+        }
+        match block_on_within(deadline(), poll_fn(&mut poll)) {
+            Err(WaitError::Cancelled) if self.is_abandoned() => Ok(match poll_once(poll) {
+                Poll::Ready(input) => input,
+                Poll::Pending => Err(body_cut_short()),
+            }),
+            outcome => outcome,
+        }
+    }
+
+    /// Makes a write, which may park.
+    pub(super) fn transmit<T>(
+        &self,
+        write: impl FnOnce(&dyn Wire) -> io::Result<T>,
+    ) -> io::Result<T> {
+        sapwood_runtime::reactor::spend_budget();
+        let count = |watched: &Watched| _ = watched.progress.fetch_add(1, Relaxed);
+        self.tell_watcher(count);
+        let written = write(self.wire);
+        self.tell_watcher(count);
+        written.map_err(|error| match WaitError::of(&error) {
+            Some(WaitError::Cancelled) => self.check_client().err().unwrap_or(error),
+            _ => error,
+        })
+    }
+
     pub(super) fn set_rejection(&self, status: Option<StatusCode>) {
         let code = status.map_or(0, |status| status.as_u16());
         self.rejection.store(code, Relaxed);
@@ -141,6 +223,9 @@ impl Exchange<'_> {
 
     /// Fails if the client has gone, or the task has been cancelled.
     pub(super) fn check_client(&self) -> io::Result<()> {
+        if self.is_abandoned() {
+            return self.wire.check_client().and(Err(client_gone()));
+        }
         cancel::check()?;
         self.wire.check_client()
     }
@@ -156,38 +241,4 @@ impl Exchange<'_> {
         }
         response
     }
-}
-
-pub(super) fn body_cut_short() -> io::Error {
-    let cause = "the client went away before the end of its request";
-    io::Error::new(ErrorKind::UnexpectedEof, cause)
-}
-
-pub(super) fn body_discarded() -> io::Error {
-    misuse("the request's body cannot be read after the end of its response")
-}
-
-pub(super) fn misuse(cause: impl Into<String>) -> io::Error {
-    io::Error::new(ErrorKind::InvalidInput, cause.into())
-}
-
-/// Keeps the first error of a stream that cannot go on after one, and repeats it.
-#[derive(Default)]
-pub(super) struct Failure(Option<io::Error>);
-
-impl Failure {
-    pub(super) fn check(&self) -> io::Result<()> {
-        self.0.as_ref().map_or(Ok(()), |error| Err(copy(error)))
-    }
-
-    pub(super) fn record<T>(&mut self, result: io::Result<T>) -> io::Result<T> {
-        result.inspect_err(|error| self.0 = Some(copy(error)))
-    }
-}
-
-fn copy(error: &io::Error) -> io::Error {
-    WaitError::of(error).map_or_else(
-        || io::Error::new(error.kind(), error.to_string()),
-        Into::into,
-    )
 }

@@ -24,14 +24,45 @@ pub(crate) fn plain_response(status: StatusCode) -> Response {
 }
 
 /// Puts a request's head in the form that a handler should see, or returns the status that rejects it.
-pub(super) fn normalize_request(head: &mut Parts) -> Result<(), StatusCode> {
+pub(super) fn normalize_request(head: &mut Parts, head_bytes: usize) -> Result<(), StatusCode> {
     require(target_suits_method(head))?;
     check_host(head)?;
     if head.version == Version::HTTP_2 {
+        if field_section_size(head) > head_bytes {
+            return Err(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE);
+        }
         require(!head.headers.values().any(is_padded))?;
         join_cookies(&mut head.headers)
     } else {
+        check_expectations(head)?;
         check_transfer_codings(&head.headers)
+    }
+}
+
+/// As RFC 9113, section 6.5.2, counts it, with the target as one field.
+fn field_section_size(head: &Parts) -> usize {
+    let authority = head
+        .uri
+        .authority()
+        .map_or(0, |authority| authority.as_str().len());
+    let target = authority
+        + head
+            .uri
+            .path_and_query()
+            .map_or(0, |path| path.as_str().len());
+    let sizes = head
+        .headers
+        .iter()
+        .map(|(name, value)| name.as_str().len() + value.len());
+    sizes.chain([target]).map(|size| size + 32).sum()
+}
+
+/// RFC 9110, section 10.1.1. hyper sends `100 Continue` only if that is all that is expected.
+fn check_expectations(head: &Parts) -> Result<(), StatusCode> {
+    let is_other = |line: &HeaderValue| !line.as_bytes().eq_ignore_ascii_case(b"100-continue");
+    match head.headers.get_all(EXPECT).iter().any(is_other) && expects_continue(head) {
+        true => Err(StatusCode::EXPECTATION_FAILED),
+        false => Ok(()),
     }
 }
 
@@ -171,6 +202,13 @@ pub(super) fn content_length(fields: &HeaderMap) -> io::Result<Option<u64>> {
     })
 }
 
+pub(super) fn is_event_stream(fields: &HeaderMap) -> bool {
+    let media_type = fields
+        .get(CONTENT_TYPE)
+        .and_then(|value| value.to_str().ok()?.split(';').next());
+    media_type.is_some_and(|name| name.trim().eq_ignore_ascii_case("text/event-stream"))
+}
+
 pub(super) fn allows_body(status: StatusCode) -> bool {
     !matches!(status.as_u16(), 204 | 205 | 304)
 }
@@ -187,6 +225,7 @@ pub(super) fn normalize_response(response: &mut Response, is_head: bool) {
     if !keeps_length {
         response.headers_mut().remove(CONTENT_LENGTH);
     }
+    response.headers_mut().remove(TRANSFER_ENCODING);
     if !allows_body(status) {
         response.body_mut().clear();
     }

@@ -58,13 +58,15 @@
 //! ```
 
 mod budget;
+mod departure;
+mod errors;
 mod exchange;
 mod http1;
 mod http2;
+#[cfg(feature = "tls")]
+mod identity;
 mod idle;
 mod message;
-#[cfg(feature = "tls")]
-mod pem;
 mod request_body;
 mod responder;
 mod response_body;
@@ -89,9 +91,9 @@ pub use response_body::ResponseBody;
 pub(crate) use server::TOTALS;
 pub use server::{Builder, Server};
 pub use service::peer_addr;
-#[cfg(feature = "tls")]
-pub use tls::Tls;
 pub use upgraded::Upgraded;
+#[cfg(feature = "tls")]
+pub use {rustls, tls::Tls, tls::peer_certificates};
 
 use crate::net::ToSocketAddrs;
 

@@ -1,6 +1,5 @@
 //! The body of a request, read as it arrives or whole.
 
-use std::future::poll_fn;
 use std::io::{self, BufRead, ErrorKind, Read};
 use std::task::{Poll, ready};
 use std::{fmt, mem};
@@ -8,8 +7,8 @@ use std::{fmt, mem};
 use bytes::{Buf, Bytes, BytesMut};
 use http::{HeaderMap, StatusCode};
 
-use super::exchange::{Chunk, Exchange, Failure};
-use crate::future::block_on_within;
+use super::errors::{Failure, client_fault};
+use super::exchange::{Chunk, Exchange};
 use crate::{Deadline, cancel};
 
 /// The body of a request, which arrives as it is read.
@@ -97,7 +96,7 @@ impl<'a> RequestBody<'a> {
         // A body of one chunk is never copied.
         let mut body = BytesMut::new();
         loop {
-            self.fill(deadline)?;
+            self.fill(|| deadline)?;
             let chunk = mem::take(&mut self.chunk);
             if chunk.len() > limit - body.len() {
                 return Err(self.too_large(limit));
@@ -106,7 +105,7 @@ impl<'a> RequestBody<'a> {
             } else if self.has_ended {
                 return Ok(body.freeze());
             } else if body.is_empty() && self.expected == Some(0) {
-                self.fill(deadline)?;
+                self.fill(|| deadline)?;
                 return Ok(chunk);
             }
             body.extend_from_slice(&chunk);
@@ -115,32 +114,37 @@ impl<'a> RequestBody<'a> {
 
     fn too_large(&self, limit: usize) -> io::Error {
         let cause = format!("the request's body is over the limit of {limit} bytes");
-        let error = io::Error::new(ErrorKind::FileTooLarge, cause);
-        self.reject(StatusCode::PAYLOAD_TOO_LARGE, error)
+        self.reject(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            ErrorKind::FileTooLarge,
+            &cause,
+        )
     }
 
     fn no_room(&self) -> io::Error {
         let total = self.exchange.service.budget.total();
         let cause = format!("the server's {total} bytes for buffered bodies are in use");
-        let error = io::Error::new(ErrorKind::OutOfMemory, cause);
-        self.reject(StatusCode::SERVICE_UNAVAILABLE, error)
+        self.reject(
+            StatusCode::SERVICE_UNAVAILABLE,
+            ErrorKind::OutOfMemory,
+            &cause,
+        )
     }
 
-    fn reject(&self, status: StatusCode, error: io::Error) -> io::Error {
+    fn reject(&self, status: StatusCode, kind: ErrorKind, cause: &str) -> io::Error {
         self.exchange.set_rejection(Some(status));
-        error
+        client_fault(kind, cause)
     }
 
     /// Waits until there is a chunk, or the body has ended.
-    fn fill(&mut self, deadline: Deadline) -> io::Result<()> {
+    fn fill(&mut self, deadline: impl FnOnce() -> Deadline) -> io::Result<()> {
         if !self.chunk.is_empty() || self.has_ended {
             return Ok(());
         }
         self.failure.check()?;
         // An empty chunk would still keep its buffer from being used for the next.
         self.chunk = Bytes::new();
-        sapwood_runtime::reactor::spend_budget();
-        let next = poll_fn(|cx| {
+        let next = self.exchange.receive(deadline, |cx| {
             loop {
                 match ready!(self.exchange.wire.poll_body(cx)) {
                     Ok(Chunk::Data(data)) if data.is_empty() => {}
@@ -148,11 +152,10 @@ impl<'a> RequestBody<'a> {
                 }
             }
         });
-        let Ok(next) = block_on_within(deadline, next) else {
+        let Ok(next) = next else {
             cancel::check()?;
             let cause = "the request's body did not arrive within the body timeout";
-            let error = io::Error::new(ErrorKind::TimedOut, cause);
-            return Err(self.reject(StatusCode::REQUEST_TIMEOUT, error));
+            return Err(self.reject(StatusCode::REQUEST_TIMEOUT, ErrorKind::TimedOut, cause));
         };
         let rejection = next.is_err().then_some(StatusCode::BAD_REQUEST);
         self.exchange.set_rejection(rejection);
@@ -169,9 +172,8 @@ impl<'a> RequestBody<'a> {
 
 impl BufRead for RequestBody<'_> {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        if self.chunk.is_empty() {
-            self.fill(Deadline::after(self.exchange.service.limits.body_timeout))?;
-        }
+        let timeout = self.exchange.service.limits.body_timeout;
+        self.fill(|| Deadline::after(timeout))?;
         Ok(&self.chunk)
     }
 

@@ -1,12 +1,14 @@
 //! The three ways to answer a request.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::{fmt, io};
 
 use bytes::Bytes;
 use http::StatusCode;
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 
-use super::exchange::{Exchange, Kind, misuse};
+use super::errors::{client_fault, misuse};
+use super::exchange::{Exchange, Kind};
 use super::{Response, ResponseBody, Upgraded, message};
 
 /// The right to answer one request, once: whole, as a stream, or by switching protocols.
@@ -68,6 +70,9 @@ impl<'a> Responder<'a> {
         if self.exchange.kind == Kind::Head || !message::allows_body(head.status()) {
             return self.send(head.map(|()| Bytes::new()));
         }
+        let is_event_stream = message::is_event_stream(head.headers());
+        (self.exchange)
+            .tell_watcher(|watched| watched.is_event_stream.store(is_event_stream, Relaxed));
         let mut body = ResponseBody::new(self.exchange, head, length);
         write(&mut body)?;
         body.finish()
@@ -119,11 +124,13 @@ impl<'a> Responder<'a> {
         }
         if self.exchange.wire.has_unread_body() {
             self.exchange.set_rejection(Some(StatusCode::BAD_REQUEST));
-            return Err(misuse("the request's body must be read before an upgrade"));
+            let cause = "the request's body must be read before an upgrade";
+            return Err(client_fault(io::ErrorKind::InvalidInput, cause));
         }
         head.headers_mut().remove(CONTENT_LENGTH);
         head.headers_mut().remove(TRANSFER_ENCODING);
-        self.exchange.wire.upgrade(self.exchange.commit(head))?;
+        self.exchange
+            .transmit(|wire| wire.upgrade(self.exchange.commit(head)))?;
         let stream = Upgraded::new(self.exchange);
         run(&stream)?;
         stream.finish()
@@ -137,6 +144,7 @@ impl<'a> Responder<'a> {
     fn send_bytes(self, mut response: Response) -> io::Result<()> {
         self.check_final(response.status())?;
         message::normalize_response(&mut response, self.exchange.kind == Kind::Head);
+        self.exchange.stop_watching();
         self.exchange.wire.send(self.exchange.commit(response))
     }
 
@@ -144,7 +152,8 @@ impl<'a> Responder<'a> {
     fn check_final(&self, status: StatusCode) -> io::Result<()> {
         if status.is_success() && self.exchange.kind == Kind::Connect {
             (self.exchange).set_rejection(Some(StatusCode::NOT_IMPLEMENTED));
-            Err(misuse("only `Responder::upgrade` can accept a CONNECT"))
+            let cause = "only `Responder::upgrade` can accept a CONNECT";
+            Err(client_fault(io::ErrorKind::InvalidInput, cause))
         } else if status.is_informational() {
             Err(misuse(format!("{status} is not a final status")))
         } else {

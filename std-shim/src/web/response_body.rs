@@ -8,7 +8,8 @@ use bytes::BytesMut;
 use http::HeaderMap;
 
 use super::Response;
-use super::exchange::{Exchange, Failure, Wire, misuse};
+use super::errors::{Failure, misuse};
+use super::exchange::Exchange;
 use crate::Deadline;
 
 /// Small writes are gathered until they come to this. One of half this size goes by itself.
@@ -25,8 +26,7 @@ const MAX_SILENCE: Duration = Duration::from_millis(100);
 /// send. A write waits while the client is behind, so a response takes little memory however long it
 /// is. Once a write or a flush has failed, so do all later ones, and the response.
 ///
-/// Writes fail after the client has gone. TCP cannot tell a client that has closed from one that has
-/// only finished sending until something is sent to it, so one write may succeed first.
+/// Writes fail after the client has gone, and the handler is [cancelled](super::Server::serve_streaming).
 pub struct ResponseBody<'a> {
     exchange: &'a Exchange<'a>,
     /// Until it is sent.
@@ -76,8 +76,9 @@ impl<'a> ResponseBody<'a> {
             return Err(misuse(cause));
         }
         self.start()?;
-        let data = self.buffer.freeze();
-        self.exchange.wire.finish(data, self.trailers)
+        self.exchange.stop_watching();
+        self.exchange
+            .transmit(|wire| wire.finish(self.buffer.freeze(), self.trailers))
     }
 
     fn start(&mut self) -> io::Result<()> {
@@ -87,10 +88,9 @@ impl<'a> ResponseBody<'a> {
         }
     }
 
-    fn send(&mut self, write: impl FnOnce(&dyn Wire) -> io::Result<()>) -> io::Result<()> {
-        sapwood_runtime::reactor::spend_budget();
+    fn send(&mut self, data: &[u8]) -> io::Result<()> {
         self.start()?;
-        write(self.exchange.wire)?;
+        self.exchange.transmit(|wire| wire.write(data))?;
         self.send_by = Deadline::after(MAX_SILENCE);
         Ok(())
     }
@@ -104,14 +104,14 @@ impl<'a> ResponseBody<'a> {
         }
         let is_large = buf.len() >= BATCH_SIZE / 2;
         if !self.buffer.is_empty() && (is_large || self.buffer.len() + buf.len() > BATCH_SIZE) {
-            let data = self.buffer.split().freeze();
-            self.send(|wire| wire.write(data))?;
+            let data = self.buffer.split();
+            self.send(&data)?;
         }
         let is_last = self.declared_length == Some(self.length);
         if is_large {
             let now;
             (now, buf) = buf.split_at(buf.len() - usize::from(is_last));
-            self.send(|wire| wire.write_borrowed(now))?;
+            self.send(now)?;
         }
         self.buffer.extend_from_slice(buf);
         if !is_last && self.send_by.has_passed() {
@@ -122,8 +122,11 @@ impl<'a> ResponseBody<'a> {
 
     /// Gives up the buffer too, since a handler that flushes may have nothing to say for a long time.
     fn send_now(&mut self) -> io::Result<()> {
-        let data = mem::take(&mut self.buffer).freeze();
-        self.send(|wire| wire.write(data))?;
+        let data = mem::take(&mut self.buffer);
+        if self.declared_length == Some(self.length) {
+            self.exchange.stop_watching();
+        }
+        self.send(&data)?;
         self.exchange.wire.flush();
         Ok(())
     }

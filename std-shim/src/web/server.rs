@@ -1,19 +1,21 @@
 //! A web server's settings, and the start of each of its connections.
 
-use std::io;
 use std::net::SocketAddr;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
+use std::{fmt, io};
 
 use bytes::Bytes;
 
 use super::budget::Budget;
-use super::service::{Limits, Service, set_peer_addr};
-use super::socket::PeerSocket;
+use super::errors::misuse;
+use super::service::{CLIENT, ErrorHook, Limits, Service};
+use super::socket::Socket;
 use super::transport::Transport;
 use super::{Request, Responder, Response, StreamingRequest, http1, http2};
-use crate::net::{TcpListener, TcpStream, ToSocketAddrs};
-use crate::serve::{self, Cap, Closer, Counters, Shutdown};
+use crate::net::{TcpListener, ToSocketAddrs};
+use crate::os::unix::net::UnixListener;
+use crate::serve::{self, Cap, Counters, Listener, Peer, Shutdown};
 
 /// The sum over every web listener in the process.
 pub(crate) static TOTALS: LazyLock<Counters> = LazyLock::new(Counters::new);
@@ -26,6 +28,15 @@ enum Protocol {
     Tls(super::Tls),
 }
 
+#[derive(Clone, Default)]
+struct OnError(Option<ErrorHook>);
+
+impl fmt::Debug for OnError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.0.is_some() { "Some(..)" } else { "None" })
+    }
+}
+
 /// Settings for a [`Server`]. Unless told otherwise it speaks HTTP/1.1 without TLS.
 #[derive(Clone, Debug)]
 #[must_use = "a builder does nothing until it binds or adopts a listener"]
@@ -34,6 +45,7 @@ pub struct Builder {
     protocol: Protocol,
     cap: Option<Cap>,
     max_connections: usize,
+    on_error: OnError,
     limits: Limits,
 }
 
@@ -57,6 +69,7 @@ impl Builder {
             protocol: Protocol::Http1,
             cap: None,
             max_connections: 512,
+            on_error: OnError::default(),
             limits,
         }
     }
@@ -104,9 +117,14 @@ impl Builder {
         self
     }
 
-    /// See [`serve::Builder::on_error`].
+    /// Calls `report` for each [failure to accept](serve::Builder::on_error), and with each error that
+    /// a handler returns, on that handler's task. Without it, handlers' errors go to stderr.
+    ///
+    /// An error that only passes on a client's leaving, its bad request or a cancellation is left out.
     pub fn on_error(mut self, report: impl Fn(&io::Error) + Send + Sync + 'static) -> Self {
-        self.accept = self.accept.on_error(report);
+        let report = Arc::new(report);
+        self.on_error.0 = Some(report.clone());
+        self.accept = self.accept.on_error(move |error| report(error));
         self
     }
 
@@ -159,6 +177,8 @@ impl Builder {
     }
 
     /// Answers `431` to a longer head. The default is 64 KiB.
+    ///
+    /// On HTTP/2, one of more than four times that, and than 256 KiB, may close the connection.
     pub fn max_head_bytes(mut self, limit: usize) -> Self {
         self.limits.head_bytes = limit;
         self
@@ -196,15 +216,43 @@ impl Builder {
         self.finish(|accept| accept.adopt(listener))
     }
 
-    fn finish(
+    /// Serves on a Unix socket.
+    pub fn adopt_unix(self, listener: UnixListener) -> io::Result<Server<UnixListener>> {
+        self.finish(|accept| accept.adopt(listener))
+    }
+
+    /// Refuses a setting with which the server would serve nobody.
+    fn check(&self) -> io::Result<()> {
+        let limits = &self.limits;
+        let zeros = [
+            (
+                "max_connections",
+                self.cap.is_none() && self.max_connections == 0,
+            ),
+            ("max_streams", limits.streams == 0),
+            ("max_head_bytes", limits.head_bytes == 0),
+            ("timeout and head_timeout", limits.head_timeout.is_zero()),
+            ("handshake_timeout", limits.handshake_timeout.is_zero()),
+            ("body_timeout", limits.body_timeout.is_zero()),
+            ("write_timeout", limits.write_timeout.is_zero()),
+        ];
+        let zero = zeros.iter().find(|(_, is_zero)| *is_zero);
+        zero.map_or(Ok(()), |(name, _)| {
+            Err(misuse(format!("{name} must be more than zero")))
+        })
+    }
+
+    fn finish<L>(
         self,
-        listen: impl FnOnce(serve::Builder) -> io::Result<serve::Server>,
-    ) -> io::Result<Server> {
+        listen: impl FnOnce(serve::Builder) -> io::Result<serve::Server<L>>,
+    ) -> io::Result<Server<L>> {
+        self.check()?;
         let Self {
             mut accept,
             protocol,
             cap,
             max_connections,
+            on_error,
             limits,
         } = self;
         let cap = cap.unwrap_or_else(|| match protocol {
@@ -217,6 +265,7 @@ impl Builder {
         Ok(Server {
             accept: listen(accept.cap(&cap))?,
             protocol,
+            on_error,
             limits,
         })
     }
@@ -224,9 +273,10 @@ impl Builder {
 
 /// A web server that is bound and ready to [`serve`](Self::serve).
 #[derive(Debug)]
-pub struct Server {
-    accept: serve::Server,
+pub struct Server<L = TcpListener> {
+    accept: serve::Server<L>,
     protocol: Protocol,
+    on_error: OnError,
     limits: Limits,
 }
 
@@ -242,9 +292,11 @@ impl Server {
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
         self.accept.local_addr()
     }
+}
 
+impl<L: Listener> Server<L> {
     /// The listener, for handing a copy of it to a successor process.
-    pub fn listener(&self) -> &TcpListener {
+    pub fn listener(&self) -> &L {
         self.accept.listener()
     }
 
@@ -263,7 +315,7 @@ impl Server {
         self,
         handler: impl Fn(Request) -> Response<B> + Send + Sync + 'static,
     ) -> io::Result<usize> {
-        self.serve_streaming(move |request, responder| {
+        self.run(false, move |request, responder| {
             let (head, mut body) = request.into_parts();
             let request = Request::from_parts(head, body.read_whole()?);
             responder.check_client()?;
@@ -275,42 +327,55 @@ impl Server {
     /// reads the body as it comes, and answers through the [`Responder`].
     ///
     /// If `handler` returns or panics before any of a response has been sent, the client gets `500`,
-    /// or the status that says why its body could not be read. The error that `handler` returns is
-    /// dropped, as it most often says that the client has gone: log it there if it matters.
+    /// or the status that says why its body could not be read. The error that it returns goes to
+    /// [`on_error`](Builder::on_error).
+    ///
+    /// Until its response is complete, `handler` is [cancelled](crate::cancel) if the client resets the
+    /// connection or the stream. A client that has only finished sending counts as gone if the
+    /// response is `text/event-stream`, or once nothing has moved for the idle timeout.
     pub fn serve_streaming(
         self,
         handler: impl Fn(StreamingRequest<'_>, Responder<'_>) -> io::Result<()> + Send + Sync + 'static,
     ) -> io::Result<usize> {
-        let Self {
-            accept,
-            protocol,
-            limits,
-        } = self;
+        self.run(true, handler)
+    }
+
+    fn run(
+        self,
+        is_streaming: bool,
+        handler: impl Fn(StreamingRequest<'_>, Responder<'_>) -> io::Result<()> + Send + Sync + 'static,
+    ) -> io::Result<usize> {
         let service = Service {
             handler: Box::new(handler),
-            budget: Budget::new(limits.buffered_bytes()),
-            limits,
-            shutdown: accept.shutdown().clone(),
+            is_streaming,
+            on_error: self.on_error.0,
+            budget: Budget::new(self.limits.buffered_bytes()),
+            limits: self.limits,
+            shutdown: self.accept.shutdown().clone(),
         };
-        accept.serve_with_closer(move |stream, closer| protocol.serve(&stream, closer, &service))
+        (self.accept).serve_peers(move |peer| self.protocol.serve(peer, &service))
     }
 }
 
 impl Protocol {
-    fn serve(&self, stream: &TcpStream, closer: &Closer, service: &Service) {
-        set_peer_addr(stream.peer_addr().ok());
-        let socket = PeerSocket::new(stream, closer, service.limits.write_timeout);
-        match self {
-            Self::Http1 => http1::serve(Transport::plain(&socket), service),
-            Self::H2c => http2::serve(Transport::plain(&socket), service),
-            #[cfg(feature = "tls")]
+    fn serve(&self, peer: Peer, service: &Service) {
+        CLIENT.with(|client| client.borrow_mut().addr = peer.addr());
+        let socket = Socket::new(peer, service.limits.write_timeout);
+        let is_http2 = matches!(self, Self::H2c);
+        #[cfg(feature = "tls")]
+        let (is_http2, tls) = match self {
             Self::Tls(tls) => match tls.accept(&socket, service) {
-                Some(stream) if stream.get_ref().1.alpn_protocol() == Some(b"h2") => {
-                    http2::serve(Transport::tls(stream), service);
-                }
-                Some(stream) => http1::serve(Transport::tls(stream), service),
-                None => {}
+                Some(session) => (session.is_http2(), Some(session)),
+                None => return socket.end(serve::Ending::Idle),
             },
-        }
+            _ => (is_http2, None),
+        };
+        let transport = Transport {
+            socket,
+            #[cfg(feature = "tls")]
+            tls,
+        };
+        let serve = if is_http2 { http2::serve } else { http1::serve };
+        transport.close(serve(&transport, service));
     }
 }

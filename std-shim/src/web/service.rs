@@ -1,11 +1,15 @@
 //! What the connections of a server share.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use super::budget::Budget;
+use super::departure::Watcher;
+use super::transport::Transport;
 use super::{Responder, StreamingRequest};
 use crate::serve::Shutdown;
 
@@ -31,12 +35,24 @@ impl Limits {
 }
 
 type Handler = dyn Fn(StreamingRequest<'_>, Responder<'_>) -> io::Result<()> + Send + Sync;
+pub(super) type ErrorHook = Arc<dyn Fn(&io::Error) + Send + Sync>;
 
 pub(super) struct Service {
     pub(super) handler: Box<Handler>,
+    /// Whether the handler is the user's own, and not the one that reads whole bodies for theirs.
+    pub(super) is_streaming: bool,
+    pub(super) on_error: Option<ErrorHook>,
     pub(super) limits: Limits,
     pub(super) budget: Budget,
     pub(super) shutdown: Shutdown,
+}
+
+impl Service {
+    /// A whole-body handler has none, since it is never cut off in the middle of its work.
+    pub(super) fn watcher(&self, transport: &Transport) -> Option<Watcher> {
+        let new = || Watcher::new(&transport.socket.peer, self.limits.idle_timeout);
+        self.is_streaming.then(new)
+    }
 }
 
 /// Makes a call into hyper, h2 or rustls that cannot be inlined into its caller.
@@ -48,15 +64,24 @@ pub(super) fn out_of_line<R>(call: impl FnOnce() -> R) -> R {
     call()
 }
 
+/// Polls out of line, and with nobody to wake.
+pub(super) fn poll_once<R>(poll: impl FnOnce(&mut Context<'_>) -> Poll<R>) -> Poll<R> {
+    out_of_line(|| poll(&mut Context::from_waker(Waker::noop())))
+}
+
+/// Who is at the other end of a connection.
+#[derive(Clone, Default)]
+pub(super) struct Client {
+    pub(super) addr: Option<SocketAddr>,
+    #[cfg(feature = "tls")]
+    pub(super) certificates: Option<Arc<[rustls::pki_types::CertificateDer<'static>]>>,
+}
+
 crate::task_local! {
-    static PEER: Cell<Option<SocketAddr>> = Cell::new(None);
+    pub(super) static CLIENT: RefCell<Client> = RefCell::default();
 }
 
-/// The address of the client, when called by a handler on its own task.
+/// The address of the client, when called by a handler on its own task. A Unix socket has none.
 pub fn peer_addr() -> Option<SocketAddr> {
-    PEER.with(Cell::get)
-}
-
-pub(super) fn set_peer_addr(addr: Option<SocketAddr>) {
-    PEER.with(|peer| peer.set(addr));
+    CLIENT.with(|client| client.borrow().addr)
 }

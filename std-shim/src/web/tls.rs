@@ -1,24 +1,45 @@
-//! A server's certificate, and the handshake that opens each connection.
+//! A server's TLS settings, and one connection's session.
 
+use std::cell::Cell;
+use std::fmt;
+use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::path::Path;
-use std::pin::pin;
 use std::sync::Arc;
-use std::{fmt, io};
+use std::task::{Context, Poll, ready};
 
-use futures_rustls::TlsAcceptor;
-use futures_rustls::server::TlsStream;
-use rustls::server::ParsedCertificate;
-use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{CertificateError, Error, ServerConfig};
+use parking_lot::Mutex;
+use rustls::pki_types::CertificateDer;
+use rustls::sign::SingleCertAndKey;
+use rustls::{ServerConfig, ServerConnection};
 
-use super::pem;
-use super::service::{Service, out_of_line};
-use super::socket::PeerSocket;
+use super::identity;
+use super::service::{CLIENT, Service};
+use super::socket::{Socket, await_peer};
 use crate::Deadline;
 
-/// A certificate and its key, ready to be [served](super::Builder::tls) with TLS 1.2 and 1.3.
+/// The settings with which a server [speaks TLS](super::Builder::tls).
+///
+/// For SNI, client certificates or a certificate that is replaced while the server runs, convert a
+/// [`rustls::ServerConfig`]. If that lists no protocols for ALPN, HTTP/2 and HTTP/1 are offered. Early
+/// data is turned off, since a request in it can be replayed.
 #[derive(Clone)]
-pub struct Tls(TlsAcceptor);
+pub struct Tls(Arc<ServerConfig>);
+
+impl From<ServerConfig> for Tls {
+    fn from(mut config: ServerConfig) -> Self {
+        if config.alpn_protocols.is_empty() {
+            config.alpn_protocols = ["h2", "http/1.1", "http/1.0"].map(Vec::from).into();
+        }
+        config.max_early_data_size = 0;
+        Self(Arc::new(config))
+    }
+}
+
+impl From<Arc<ServerConfig>> for Tls {
+    fn from(config: Arc<ServerConfig>) -> Self {
+        Arc::unwrap_or_clone(config).into()
+    }
+}
 
 impl Tls {
     /// Reads a certificate chain, the server's own first, and its unencrypted private key.
@@ -30,83 +51,167 @@ impl Tls {
         certificate: impl AsRef<Path>,
         key: impl AsRef<Path>,
     ) -> io::Result<Self> {
-        let (certificate, key) = (certificate.as_ref(), key.as_ref());
-        let (chain, secret) = (pem::read_certificates(certificate)?, pem::read_key(key)?);
-        let (certificate, key) = (certificate.display(), key.display());
-        let invalid = |message: String| io::Error::new(io::ErrorKind::InvalidData, message);
-
-        for (number, der) in (1..).zip(&chain) {
-            match ParsedCertificate::try_from(der) {
-                Err(Error::InvalidCertificate(CertificateError::BadEncoding)) => {
-                    return Err(invalid(format!(
-                        "certificate {number} in {certificate} is damaged"
-                    )));
-                }
-                // The rest are for clients to judge, and some roots in use are of version 1.
-                Err(error) if number == 1 => {
-                    let cause = match error {
-                        Error::InvalidCertificate(CertificateError::Other(cause)) => {
-                            cause.to_string()
-                        }
-                        Error::InvalidCertificate(cause) => cause.to_string(),
-                        other => other.to_string(),
-                    };
-                    return Err(invalid(format!(
-                        "the first certificate in {certificate} is not supported ({cause}): it must be X.509 \
-                         version 3, which `openssl req -x509 -addext subjectAltName=DNS:NAME` makes"
-                    )));
-                }
-                _ => {}
-            }
-        }
-
         #[allow(
             deprecated,
             reason = "ring lacks post-quantum key exchange, but is light to build"
         )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let identity = CertifiedKey::from_der(chain, secret, &provider).map_err(|error| {
-            invalid(match error {
-                Error::InconsistentKeys(_) => {
-                    format!("the key in {key} is not that of the first certificate in {certificate}")
-                }
-                _ => format!(
-                    "the key in {key} is damaged or not supported: it must be RSA of 2048 to 4096 bits, \
-                     ECDSA on the named curve P-256 or P-384, or Ed25519"
-                ),
-            })
-        })?;
-        let mut config = ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .map_err(io::Error::other)?
-            .with_no_client_auth()
-            .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
-        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
-        Ok(Self(Arc::new(config).into()))
+        let identity = identity::read(certificate.as_ref(), key.as_ref(), &provider)?;
+        let versions =
+            ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let config = versions.map_err(io::Error::other)?.with_no_client_auth();
+        Ok(config
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
+            .into())
+    }
+
+    /// The settings as rustls has them. Their `cert_resolver` can be a part of another.
+    pub fn config(&self) -> &ServerConfig {
+        &self.0
     }
 
     /// Runs the handshake. Not inlined, so that an idle connection's stack has no room for it.
     #[inline(never)]
-    pub(super) fn accept<'a>(
-        &self,
-        socket: &'a PeerSocket<'a>,
-        service: &Service,
-    ) -> Option<Box<TlsStream<&'a PeerSocket<'a>>>> {
-        let deadline = Deadline::after(service.limits.handshake_timeout);
-        let mut handshake = pin!(self.0.accept(socket));
-        let mut received = false;
-        let has_begun = || {
-            received |= socket.take_received();
-            received
+    pub(super) fn accept(&self, socket: &Socket, service: &Service) -> Option<Box<Session>> {
+        let mut tls = ServerConnection::new(Arc::clone(&self.0)).ok()?;
+        let (deadline, has_begun) = (
+            Deadline::after(service.limits.handshake_timeout),
+            Cell::new(false),
+        );
+        let mut poll = |cx: &mut Context<'_>| loop {
+            ready!(poll_send(&mut tls, socket, cx))?;
+            if !tls.is_handshaking() {
+                return Poll::Ready(Ok(()));
+            } else if ready!(poll_receive(&mut tls, socket, cx))? == 0 {
+                return Poll::Ready(Err(io::Error::from(ErrorKind::UnexpectedEof)));
+            }
+            has_begun.set(true);
         };
-        let stream = socket.handshake(deadline, &service.shutdown, has_begun, |cx| {
-            out_of_line(|| handshake.as_mut().poll(cx)).map(|stream| stream.ok().map(Box::new))
-        })?;
-        if stream.get_ref().1.wants_read() {
-            // Everything received so far was part of the handshake.
-            socket.take_received();
+        await_peer(
+            deadline,
+            &service.shutdown,
+            || has_begun.get(),
+            |cx| poll(cx).map(Result::ok),
+        )?;
+        CLIENT.with(|client| {
+            client.borrow_mut().certificates = tls.peer_certificates().map(Arc::from)
+        });
+        Some(Box::new(Session(Mutex::new(tls))))
+    }
+}
+
+/// The chain that the client has proved to be its own, its own certificate first, when called by a
+/// handler on its own task. A client sends one only if the server's [`Tls`] asks for it.
+pub fn peer_certificates() -> Option<Arc<[CertificateDer<'static>]>> {
+    CLIENT.with(|client| client.borrow().certificates.clone())
+}
+
+/// A connection after its handshake. Only its writer writes, so a reply that a read has made rustls
+/// queue, as to a key update, goes with the next write.
+pub(super) struct Session(Mutex<ServerConnection>);
+
+impl Session {
+    pub(super) fn is_http2(&self) -> bool {
+        self.0.lock().alpn_protocol() == Some(b"h2")
+    }
+
+    pub(super) fn poll_read(
+        &self,
+        socket: &Socket,
+        cx: &mut Context<'_>,
+        buf: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
+        let tls = &mut *self.0.lock();
+        loop {
+            match tls.reader().read(buf) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                outcome => return Poll::Ready(outcome),
+            }
+            ready!(poll_receive(tls, socket, cx))?;
         }
-        Some(stream)
+    }
+
+    pub(super) fn poll_write(
+        &self,
+        socket: &Socket,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let tls = &mut *self.0.lock();
+        ready!(poll_send(tls, socket, cx))?;
+        Poll::Ready(tls.writer().write_vectored(bufs))
+    }
+
+    pub(super) fn poll_flush(&self, socket: &Socket, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        poll_send(&mut self.0.lock(), socket, cx)
+    }
+
+    pub(super) fn queue_close_notify(&self) {
+        self.0.lock().send_close_notify();
+    }
+}
+
+fn poll_send(
+    tls: &mut ServerConnection,
+    socket: &Socket,
+    cx: &mut Context<'_>,
+) -> Poll<io::Result<()>> {
+    while tls.wants_write() {
+        ready!(as_poll(tls.write_tls(&mut Polled(socket, cx))))?;
+    }
+    Poll::Ready(Ok(()))
+}
+
+fn poll_receive(
+    tls: &mut ServerConnection,
+    socket: &Socket,
+    cx: &mut Context<'_>,
+) -> Poll<io::Result<usize>> {
+    let length = ready!(as_poll(tls.read_tls(&mut Polled(socket, cx))))?;
+    if let Err(error) = tls.process_new_packets() {
+        if tls.is_handshaking() {
+            // The alert that tells the client why.
+            let _ = poll_send(tls, socket, cx);
+        }
+        return Poll::Ready(Err(io::Error::new(ErrorKind::InvalidData, error)));
+    }
+    Poll::Ready(Ok(length))
+}
+
+/// The socket as rustls wants it, with `WouldBlock` in place of `Pending`.
+struct Polled<'a, 'cx>(&'a Socket, &'a mut Context<'cx>);
+
+fn as_poll(result: io::Result<usize>) -> Poll<io::Result<usize>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Poll::Pending,
+        result => Poll::Ready(result),
+    }
+}
+
+fn as_result(poll: Poll<io::Result<usize>>) -> io::Result<usize> {
+    match poll {
+        Poll::Ready(result) => result,
+        Poll::Pending => Err(ErrorKind::WouldBlock.into()),
+    }
+}
+
+impl Read for Polled<'_, '_> {
+    fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
+        as_result(self.0.peer.poll_read(self.1, buf))
+    }
+}
+
+impl Write for Polled<'_, '_> {
+    fn write(&mut self, buf: &[u8]) -> io::Result<usize> {
+        self.write_vectored(&[IoSlice::new(buf)])
+    }
+
+    fn write_vectored(&mut self, bufs: &[IoSlice<'_>]) -> io::Result<usize> {
+        as_result(self.0.poll_write(self.1, bufs))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -1,13 +1,12 @@
 //! A connection that has left HTTP for another protocol.
 
 use std::fmt;
-use std::future::poll_fn;
 use std::io::{self, ErrorKind, Read, Write};
 use std::pin::pin;
-use std::task::Poll;
+use std::task::{Context, Poll};
 
-use super::exchange::{Exchange, Failure};
-use crate::future::block_on_within;
+use super::errors::{Failure, client_fault};
+use super::exchange::Exchange;
 use crate::sync::{Mutex, MutexGuard, PoisonError};
 use crate::{Deadline, cancel};
 
@@ -60,7 +59,10 @@ impl<'a> Upgraded<'a> {
         if std::mem::replace(&mut writer.is_finished, true) {
             return Ok(());
         }
-        writer.failure.record(self.exchange.wire.finish_upgraded())
+        self.exchange.stop_watching();
+        writer
+            .failure
+            .record(self.exchange.transmit(|wire| wire.finish_upgraded()))
     }
 
     fn idle_deadline(&self) -> Deadline {
@@ -69,7 +71,10 @@ impl<'a> Upgraded<'a> {
 }
 
 fn lock<T>(side: &Mutex<T>) -> io::Result<MutexGuard<'_, T>> {
-    let guard = side.lock_within(Deadline::NEVER)?;
+    // A free lock is taken even by a task that is cancelled, which is then told why it was.
+    let guard = side
+        .try_lock()
+        .map_or_else(|_| side.lock_within(Deadline::NEVER), |guard| Ok(Ok(guard)))?;
     Ok(guard.unwrap_or_else(PoisonError::into_inner))
 }
 
@@ -78,12 +83,11 @@ impl Read for &Upgraded<'_> {
         if buf.is_empty() {
             return Ok(0);
         }
-        sapwood_runtime::reactor::spend_budget();
         let Exchange { wire, service, .. } = self.exchange;
         let reader = &mut *lock(&self.reader)?;
         reader.failure.check()?;
         let mut drain = pin!(service.shutdown.when_requested());
-        let mut next = poll_fn(|cx| {
+        let mut next = |cx: &mut Context<'_>| {
             // The drain comes first, or a client that keeps sending would hide it.
             if (reader.knows_of_drain || !service.shutdown.requested())
                 && let Poll::Ready(read) = wire.poll_upgraded(cx, buf)
@@ -96,17 +100,17 @@ impl Read for &Upgraded<'_> {
             reader.knows_of_drain = true;
             let cause = "the server is shutting down";
             Poll::Ready(Err(io::Error::new(ErrorKind::Interrupted, cause)))
-        });
+        };
         let mut deadline = self.idle_deadline();
         loop {
-            if let Ok(read) = block_on_within(deadline, &mut next) {
+            if let Ok(read) = self.exchange.receive(|| deadline, &mut next) {
                 return read;
             }
             cancel::check()?;
             deadline = self.quiet_at.lock().unwrap_or_else(|| self.idle_deadline());
             if deadline.has_passed() {
                 let cause = "nothing has been read or written for the idle timeout";
-                return Err(io::Error::new(ErrorKind::TimedOut, cause));
+                return Err(client_fault(ErrorKind::TimedOut, cause));
             }
         }
     }
@@ -114,7 +118,6 @@ impl Read for &Upgraded<'_> {
 
 impl Write for &Upgraded<'_> {
     fn write(&mut self, buf: &[u8]) -> io::Result<usize> {
-        sapwood_runtime::reactor::spend_budget();
         let mut writer = lock(&self.writer)?;
         writer.failure.check()?;
         if writer.is_finished {
@@ -123,9 +126,9 @@ impl Write for &Upgraded<'_> {
         } else if buf.is_empty() {
             return Ok(0);
         }
-        cancel::check()?;
+        self.exchange.check_client()?;
         *self.quiet_at.lock() = None;
-        let written = self.exchange.wire.write_upgraded(buf);
+        let written = self.exchange.transmit(|wire| wire.write_upgraded(buf));
         *self.quiet_at.lock() = Some(self.idle_deadline());
         writer.failure.record(written)
     }

@@ -1,6 +1,7 @@
 //! However a connection ends, its peer gets the whole of the last response.
 
 use std::io::{self, Read, Write};
+use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
@@ -100,8 +101,10 @@ fn send_buffered(mut peer: &TcpStream) {
 
 simulated_scenario! {
     fn a_handler_may_end_in_any_way_while_its_peer_is_sending() {
-        let endings: [fn(TcpStream); 4] = [
+        let endings: [fn(TcpStream); 6] = [
             drop,
+            |peer| peer.shutdown(Shutdown::Both).unwrap(),
+            |peer| peer.shutdown(Shutdown::Read).unwrap(),
             |peer| peer.close().unwrap(),
             |_| std::panic::resume_unwind(Box::new("handler")),
             |peer| drop(thread::spawn(move || (thread::sleep(SHORT), drop(peer)))),
@@ -114,6 +117,29 @@ simulated_scenario! {
             assert_eq!(read_while_sending(slow(narrow(&rig), 3 * SHORT)), BUFFERED);
             rig.finish();
         }
+    }
+
+    fn shutting_down_its_reading_ends_a_handlers_parked_read() {
+        let rig = bare(|peer| thread::scope(|scope| {
+            let reader = scope.spawn(|| (&peer).read(&mut [0]).unwrap());
+            until(|| reader.thread().is_parked());
+            peer.shutdown(Shutdown::Read).unwrap();
+            write!(&peer, "{} {}", reader.join().unwrap(), (&peer).read(&mut [0]).unwrap()).unwrap();
+        }));
+        assert_eq!(io::read_to_string(rig.connect()).unwrap(), "0 0");
+        rig.finish();
+    }
+
+    fn a_drain_waits_for_a_stream_that_has_outlived_its_handler() {
+        let (sender, streams) = sapwood::channel::unbounded();
+        let rig = bare(move |peer| sender.send(peer).unwrap());
+        let (peer, stream) = (rig.admit(), streams.recv().unwrap());
+        rig.until_inflight(0);
+        rig.begin_drain();
+        assert_eq!(rig.shutdown.drain(Duration::ZERO), 1);
+        { stream }.send("late");
+        assert_eq!(io::read_to_string(peer).unwrap(), "late");
+        rig.finish();
     }
 
     fn unread_input_does_not_reset_a_unix_peer() {
@@ -248,6 +274,7 @@ scenario! {
             let (sender, receiver) = sapwood::channel::bounded(1);
             let rig = bare(move |peer| {
                 peer.peek(&mut [0]).unwrap();
+                (&peer).send("w");
                 sender.send(hand_over(peer)).unwrap();
             });
             let mut peer = rig.admit();
@@ -256,8 +283,19 @@ scenario! {
             rig.finish();
             passed_on.read_exact(&mut [0]).unwrap();
             passed_on.send("y");
-            peer.read_exact(&mut [0]).unwrap();
+            peer.read_exact(&mut [0; 2]).unwrap();
         }
+    }
+
+    fn a_drain_counts_what_was_written_to_the_bare_descriptor() {
+        let rig = bare(|peer| {
+            let duplicate = peer.as_fd().try_clone_to_owned().unwrap();
+            send_buffered(&duplicate.into());
+        });
+        let _not_reading = narrow(&rig);
+        rig.shutdown.set_grace(3 * SHORT);
+        rig.shutdown.request();
+        assert_eq!(rig.join().unwrap(), 1);
     }
 }
 
@@ -276,6 +314,36 @@ each_config! {
             assert_eq!(Frames::open_wide(slow(narrow(&rig), timeout * 3 / 2)).get(1, "/big").len(), BIG);
             rig.finish();
             http1.join().unwrap();
+        });
+    }
+
+    fn a_slow_reader_is_served_where_acknowledgements_cannot_be_seen(config) {
+        use sapwood_runtime::internal::fault::{Site, arm};
+        alone(config, || {
+            let (blind, timeout) = (arm(Site::SendQueue, libc::ENOTTY, 1, 0), Duration::from_secs(2));
+            let rig = Rig::web(|web| web.write_timeout(timeout));
+            assert_eq!(slow(narrow(&rig), timeout * 3 / 2).get("/big").body.len(), BIG);
+            rig.finish();
+            assert!(blind.hits() > 0);
+        });
+    }
+
+    fn more_outliving_streams_than_the_reaper_keeps_refused_ones_are_all_delivered(config) {
+        const REPLY: usize = 256 << 10;
+        alone(config, || {
+            let (sender, streams) = sapwood::channel::unbounded();
+            let rig = bare(move |peer| sender.send(peer).unwrap());
+            let open = |_| {
+                let peer = rig.admit();
+                SockRef::from(&peer).set_recv_buffer_size(64 << 10).unwrap();
+                let mut stream = streams.recv().unwrap();
+                rig.until_inflight(0);
+                stream.write_all(&vec![0; REPLY]).unwrap();
+                peer
+            };
+            let peers = Vec::from_iter((0..270).map(open));
+            peers.into_iter().for_each(|peer| assert_eq!(read_while_sending(peer), REPLY));
+            rig.finish();
         });
     }
 

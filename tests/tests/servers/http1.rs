@@ -230,3 +230,62 @@ scenario! {
         rig.cancel_one_gated_handler();
     }
 }
+
+scenario! {
+    fn an_empty_line_after_a_body_leaves_the_connection_idle() {
+        let rig = Rig::web(|web| web);
+        let bodies = ["Content-Length: 2\r\n\r\nhi", "Transfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n0\r\n\r\n"];
+        let peers = bodies.map(|body| [("\r\n", ""), ("", "\r\n")].map(|(with, after)| {
+            let mut peer = rig.connect();
+            peer.send(&format!("POST /echo HTTP/1.1\r\nHost: a\r\n{body}{with}"));
+            assert_eq!(peer.answer().body, "hi");
+            peer.send(after);
+            peer
+        }));
+        rig.begin_drain();
+        peers.into_iter().flatten().for_each(|mut peer| peer.assert_eof());
+        rig.finish();
+    }
+
+    fn messages_are_told_apart_however_their_bytes_are_split() {
+        let rig = Rig::web(|web| web);
+        let chunked = "Transfer-Encoding: chunked\r\n\r\n5\r\n\n\r\n\r\n\r\n0\r\nA: b\r\n\r\n";
+        let all = format!(
+            "POST /echo HTTP/1.1\r\nHost: a\r\n{chunked}POST /echo HTTP/1.1\nHost: a\nContent-Length: 2\n\n\n\n\
+             \r\nGET /ping HTTP/1.1\r\nHost: a\r\n\r\n"
+        );
+        let mut peer = rig.connect();
+        peer.set_nodelay(true).unwrap();
+        for split in 0..all.len() {
+            peer.send(&all[..split]);
+            sapwood::thread::sleep(std::time::Duration::from_millis(1));
+            peer.send(&all[split..]);
+            assert_eq!([(); 3].map(|()| peer.answer().body), ["\n\r\n\r\n", "\n\n", "pong"], "{split}");
+        }
+        drop(peer);
+        rig.finish();
+    }
+
+    fn a_handlers_transfer_encoding_does_not_spoil_a_whole_response() {
+        let rig = Rig::web_with(sapwood::web::Server::builder(), |_| {
+            let head = sapwood::web::Response::builder().header("transfer-encoding", "chunked");
+            head.body("pong".into()).unwrap()
+        });
+        let mut peer = rig.connect();
+        assert_eq!(peer.get("/").body, "pong");
+        peer.send("HEAD / HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n");
+        let answer = std::io::read_to_string(peer).unwrap();
+        assert!(answer.contains("content-length: 4\r\n") && answer.ends_with("\r\n\r\n"), "{answer}");
+        rig.finish();
+    }
+
+    fn a_client_that_expects_more_than_continue_is_not_left_waiting() {
+        let rig = Rig::web(|web| web);
+        for expect in ["100-continue, foo", "100-continue\r\nExpect: foo"] {
+            let mut peer = rig.connect();
+            peer.send(&format!("POST /echo HTTP/1.1\r\nHost: a\r\nContent-Length: 1\r\nExpect: {expect}\r\n\r\n"));
+            assert_eq!(peer.answer().status, 417);
+        }
+        rig.finish();
+    }
+}

@@ -219,3 +219,53 @@ scenario! {
         rig.cancel_one_gated_handler();
     }
 }
+
+scenario! {
+    fn a_burst_of_cancelled_requests_ends_only_those() {
+        let rig = Rig::web(|web| web.h2c());
+        let mut burst = Frames(std::io::Cursor::new(Vec::new()));
+        for stream in (1..10_000).step_by(2) {
+            burst.send_get(stream, "/ping");
+            burst.send(RST_STREAM, 0, stream, &CANCEL);
+        }
+        let mut peer = Frames::open(rig.connect(), &[]);
+        peer.0.write_all(burst.0.get_ref()).unwrap();
+        assert_eq!(peer.get(10_001, "/ping"), "pong");
+        drop(peer);
+        rig.finish();
+    }
+
+    fn a_head_of_twice_the_limit_gets_431() {
+        const CONTINUATION: u8 = 9;
+        let rig = Rig::web(|web| web.h2c());
+        let mut peer = Frames::open(rig.connect(), &[]);
+        // GET, http, / and an authority; then fields of 100 bytes.
+        peer.send(HEADERS, END_STREAM, 1, b"\x82\x86\x84\x01\x01a");
+        let fields = [&b"\0\x01x\x60"[..], &[b'y'; 0x60]].concat().repeat(150);
+        (1..=8).for_each(|count| peer.send(CONTINUATION, if count == 8 { END_HEADERS } else { 0 }, 1, &fields));
+        assert!(peer.body(1).starts_with("431"));
+        assert_eq!(peer.get(3, "/ping"), "pong");
+        drop(peer);
+        rig.finish();
+    }
+
+    fn what_a_handler_has_flushed_arrives_before_its_failure() {
+        use crate::call::*;
+        for data in [&b""[..], b"so far"] {
+            let site = Site::new(Protocol::Http2, |web| web.on_error(|_| ()), move |_, responder, _| {
+                responder.stream(sapwood::web::Response::new(()), |body| {
+                    body.write_all(data)?;
+                    body.flush()?;
+                    Err(std::io::Error::other("no more"))
+                })
+            });
+            for _ in 0..20 {
+                let mut call = site.call("GET", "/", &[]);
+                assert_eq!(call.status(), 200);
+                call.expect(data);
+                assert_eq!(call.rest(), None);
+            }
+            site.finish(());
+        }
+    }
+}

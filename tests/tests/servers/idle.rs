@@ -6,7 +6,7 @@ use crate::client::Client;
 use crate::rig::*;
 
 each_config! {
-    fn an_idle_connection_keeps_no_buffer(config) {
+    fn an_idle_connection_keeps_only_hypers_two_smallest_buffers(config) {
         const CONNECTIONS: isize = 16;
         alone(config, || {
             let rig = Rig::web(|web| web);
@@ -16,18 +16,37 @@ each_config! {
                 let mut peer = rig.connect();
                 peer.send(&[&head[..], &body].concat());
                 assert_eq!(peer.answer().body.len(), BUFFERED);
-                // Enough for some of them to count as busy.
                 (0..index).for_each(|_| assert_eq!(peer.get("/ping").body, "pong"));
                 peer
             };
             let _first = open(0);
             let before = Heap::live_bytes();
             let peers: Vec<_> = (0..CONNECTIONS).map(open).collect();
-            until(|| Heap::live_bytes() - before < CONNECTIONS * (6 << 10));
+            until(|| Heap::live_bytes() - before < CONNECTIONS * (24 << 10));
             for mut peer in peers {
                 assert_eq!(peer.get("/ping").body, "pong");
             }
             rig.finish();
+        });
+    }
+
+    fn an_http2_connection_that_many_small_frames_have_grown_is_closed_when_idle(config) {
+        use crate::{call::*, frames::*};
+        config.run(|| {
+            let site = Site::new(Protocol::Http2, |web| web, |mut request, responder, gate| {
+                gate.pass();
+                responder.send(sapwood::web::Response::new(request.body_mut().read_whole()?.len().to_string()))
+            });
+            let mut peer = Frames::open(site.rig.connect(), &[]);
+            peer.finish_handshake();
+            peer.send_head(1, "POST", "/", 0);
+            (1..=5000).for_each(|count| peer.send(DATA, u8::from(count == 5000), 1, &[0; 20]));
+            peer.send(PING, 0, 0, &[0; 8]);
+            peer.next(PING);
+            site.rig.gate.open();
+            assert_eq!(peer.body(1), "100000");
+            assert!(peer.rest().contains(&GOAWAY));
+            site.finish(peer);
         });
     }
 }
@@ -90,8 +109,7 @@ mod stack {
             });
             let mut peer = site.connect();
             assert_eq!(peer.get("/").body, "true");
-            let is_green = sapwood::Handle::current().backend() == sapwood::Backend::Green;
-            until(|| !is_green || !is_resident(deep.load(SeqCst)));
+            until(|| !is_resident(deep.load(SeqCst)));
             assert_eq!(peer.get("/").body, "true");
             site.finish(peer);
         }

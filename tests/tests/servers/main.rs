@@ -6,6 +6,7 @@ mod cap;
 mod client;
 mod closing;
 mod conformance;
+mod departure;
 mod drain;
 mod failures;
 mod frames;
@@ -13,6 +14,7 @@ mod http1;
 mod http2;
 mod idle;
 mod listen;
+mod mistakes;
 mod pem;
 mod rig;
 mod scrape;
@@ -20,6 +22,7 @@ mod streaming;
 mod tls;
 mod tunnels;
 mod unread;
+mod websocket;
 
 #[global_allocator]
 static ALLOCATOR: sapwood_tests::Heap = sapwood_tests::Heap;

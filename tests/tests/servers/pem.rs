@@ -48,7 +48,8 @@ fn assert_hides(message: &str, key: &str) {
 fn files_are_read_as_people_save_them() {
     let identity = Identity::new();
     let ((leaf, key), (intermediate, _)) = (identity.pem(), Identity::new().pem());
-    let edits: [fn(&str) -> String; 14] = [
+    let edits: [fn(&str) -> String; 13] = [
+        |text| text.replace('\n', "\n\n"),
         |text| text.replace('\n', "\r\n"),
         |text| text.replace('\n', "\r"),
         |text| text.trim_end().to_owned(),
@@ -61,13 +62,6 @@ fn files_are_read_as_people_save_them() {
         |text| text.replace('\n', " "),
         |text| text.replace('\n', "\\n"),
         |text| format!("PEM=\"{}\"", text.replace('\n', "\\r\\n")),
-        |text| text.replace('\n', "\\n").replace('/', "\\/"),
-        |text| {
-            text.lines()
-                .map(|line| format!("# {line}\n"))
-                .collect::<String>()
-                + text
-        },
     ];
     for edit in edits {
         let chain = edit(&leaf) + &edit(&intermediate);
@@ -94,9 +88,15 @@ fn a_bad_file_is_named_with_what_is_wrong_and_is_never_quoted() {
         );
         assert_hides(&format!("{error:?}"), &key);
     };
-    let without_line = |text: &str, n| text.replace(text.lines().nth(n).unwrap(), "");
+    let without_line =
+        |text: &str, n| text.replace(&format!("{}\n", text.lines().nth(n).unwrap()), "");
     let utf16: Vec<u8> = key.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let old_encryption = "KEY-----\nProc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC,00\n\n";
+    // A P-256 key that is all ones.
+    let keytool = format!(
+        "-----BEGIN PRIVATE KEY-----\nMEECAQAwEwYHKoZIzj0CAQYIKoZIzj0DAQcEJzAlAgEBBCAB{}AQ==\n-----END PRIVATE KEY-----",
+        "AQEB".repeat(10)
+    );
     // An Ed448 key, all zeros.
     let ed448 = format!(
         "-----BEGIN PRIVATE KEY-----\nMEcCAQAwBQYDK2VxBDsEOQ{}==\n-----END PRIVATE KEY-----",
@@ -129,6 +129,7 @@ fn a_bad_file_is_named_with_what_is_wrong_and_is_never_quoted() {
         ),
         (key.replace('\n', "")[..150].into(), "no END line"),
         (key.replacen("\nM", "\n?", 1).into(), "base64"),
+        (keytool.into(), "without its public part"),
         (ed448.into(), "P-256 or P-384"),
         (other_key.into(), "is not that of the first certificate"),
     ] {
@@ -147,6 +148,31 @@ fn a_bad_file_is_named_with_what_is_wrong_and_is_never_quoted() {
             "DER",
         ),
         (VERSION_1_CERTIFICATE.into(), "version 3"),
+        (
+            [
+                leaf.as_bytes(),
+                &CertificateDer::from_pem_slice(other.as_bytes()).unwrap(),
+            ]
+            .concat(),
+            "DER",
+        ),
+        (
+            (leaf.clone() + &other.replace("CERTIFICATE", "PKCS7")).into(),
+            "PKCS #7",
+        ),
+        (
+            (leaf.clone() + &other.replace("CERTIFICATE", "CERTIFICAT")).into(),
+            "an unknown kind",
+        ),
+        ((leaf.clone() + &other[1..]).into(), "no BEGIN line"),
+        (
+            (leaf.clone() + &other.replace("-----", "\u{2014}")).into(),
+            "no BEGIN line",
+        ),
+        (
+            (leaf.clone() + &other.replacen("E-----", "E----", 1)).into(),
+            "damaged",
+        ),
         ((leaf[..100].to_owned() + &other).into(), "no END line"),
         (
             (leaf.clone() + &without_line(&other, 0)).into(),

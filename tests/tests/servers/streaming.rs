@@ -377,7 +377,7 @@ scenario! {
                 io::copy(request.body_mut(), body).map(drop)
             })
         });
-        for expectation in ["100-continue", "100-continue, other"] {
+        for expectation in ["100-continue", "other"] {
             let mut peer = site.connect();
             peer.send(&format!("POST / HTTP/1.1\r\nHost: a\r\nConnection: close\r\nExpect: {expectation}\r\nContent-Length: 4\r\n\r\nbody"));
             assert!(io::read_to_string(peer).unwrap().ends_with("\r\nbody\r\n0\r\n\r\n"));

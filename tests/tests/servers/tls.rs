@@ -1,10 +1,11 @@
 //! TLS: the choice of protocol, the slot of a handshake, and the PEM files.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, RwLock};
 
 use rcgen::{CertifiedKey, KeyPair};
-use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
+use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, StreamOwned};
 use sapwood::net::TcpStream;
 use sapwood::serve::Cap;
 use sapwood::web::{self, Tls};
@@ -30,16 +31,20 @@ impl Identity {
         Rig::web(|web| configure(web.tls(load(&certificate, &key).unwrap())))
     }
 
+    fn roots(&self) -> RootCertStore {
+        let mut roots = RootCertStore::empty();
+        roots.add(self.0.cert.der().clone()).unwrap();
+        roots
+    }
+
     pub fn client(
         &self,
         stream: TcpStream,
         alpn: &[&str],
     ) -> StreamOwned<ClientConnection, TcpStream> {
-        let mut roots = RootCertStore::empty();
-        roots.add(self.0.cert.der().clone()).unwrap();
         #[allow(deprecated, reason = "ring is the only provider in this build")]
         let mut config = ClientConfig::builder()
-            .with_root_certificates(roots)
+            .with_root_certificates(self.roots())
             .with_no_client_auth();
         config.alpn_protocols = alpn.iter().map(|name| name.as_bytes().to_vec()).collect();
         let session = ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap());
@@ -55,7 +60,62 @@ pub fn load(certificate: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> io::Result<
     Tls::from_pem_files(&paths[0], &paths[1])
 }
 
+/// Serves whichever certificate was loaded last.
+#[derive(Debug)]
+struct Reloading(RwLock<Tls>);
+
+impl ResolvesServerCert for Reloading {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<rustls::sign::CertifiedKey>> {
+        assert_eq!(hello.server_name(), Some("localhost"));
+        self.0.read().unwrap().config().cert_resolver.resolve(hello)
+    }
+}
+
 scenario! {
+    fn a_certificate_is_replaced_without_a_dropped_connection() {
+        let (old, new) = (Identity::new(), Identity::new());
+        let tls = |identity: &Identity| load(identity.pem().0, identity.pem().1).unwrap();
+        let (resolver, mut config) = (Arc::new(Reloading(tls(&old).into())), tls(&old).config().clone());
+        config.cert_resolver = resolver.clone();
+        let rig = Rig::web(|web| web.tls(config.into()));
+        let mut before = old.client(rig.connect(), &[]);
+        before.send_get("/gate");
+        rig.gate.until_arrivals(1);
+
+        *resolver.0.write().unwrap() = tls(&new);
+        assert_eq!(new.client(rig.connect(), &[]).get("/ping").body, "pong");
+        rig.gate.open();
+        assert_eq!([before.answer().body, before.get("/ping").body], ["passed", "pong"]);
+        drop(before);
+        rig.finish();
+    }
+
+    #[allow(deprecated, reason = "ring is the only provider in this build")]
+    fn a_handler_sees_the_certificate_that_its_client_has_proved() {
+        let (server, client) = (Identity::new(), Identity::new());
+        let chain = |identity: &Identity| vec![identity.0.cert.der().clone()];
+        let key = |identity: &Identity| identity.0.signing_key.serialize_der().try_into().unwrap();
+        let verifier = WebPkiClientVerifier::builder(client.roots().into()).build().unwrap();
+        let config = ServerConfig::builder().with_client_cert_verifier(verifier);
+        let builder = web::Server::builder().tls(config.with_single_cert(chain(&server), key(&server)).unwrap().into());
+        let expected = chain(&client);
+        let rig = Rig::web_with(builder, move |_| {
+            web::Response::new((*web::peer_certificates().unwrap() == *expected).to_string().into())
+        });
+        let connect = |alpn: &str| {
+            let config = ClientConfig::builder().with_root_certificates(server.roots());
+            let mut config = config.with_client_auth_cert(chain(&client), key(&client)).unwrap();
+            config.alpn_protocols = vec![alpn.into()];
+            let session = ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap());
+            StreamOwned::new(session.unwrap(), rig.connect())
+        };
+        assert_eq!(connect("http/1.1").get("/").body, "true");
+        assert_eq!(Frames::open(connect("h2"), &[]).get(1, "/"), "true");
+        let refusal = io::read_to_string(server.client(rig.connect(), &[])).unwrap_err();
+        assert!(refusal.to_string().contains("CertificateRequired"), "{refusal}");
+        rig.finish();
+    }
+
     fn alpn_chooses_the_protocol() {
         let identity = Identity::new();
         let rig = identity.serve(|web| web);

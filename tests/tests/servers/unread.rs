@@ -109,6 +109,32 @@ scenario! {
         site.finish(peer);
     }
 
+    fn http2_handlers_that_do_not_read_hold_up_no_other_upload_while_the_budget_lasts() {
+        let site = Site::new(Protocol::Http2, |web| web.max_buffered_bytes(8 << 20), route);
+        let mut peer = Frames::open(site.connect(), &[]);
+        peer.finish_handshake();
+        let mut window = 4 << 20;
+        let mut await_window = |peer: &mut Frames<_>, length| {
+            while window < length {
+                let update = peer.next(WINDOW_UPDATE);
+                assert_eq!(update.stream, 0);
+                window += u32::from_be_bytes(update.payload.try_into().unwrap());
+            }
+            window -= length;
+        };
+        for stream in (1..20).step_by(2) {
+            await_window(&mut peer, 1 << 20);
+            peer.send_head(stream, "POST", "/hold", 0);
+            upload(&mut peer, stream, 1 << 20);
+        }
+        await_window(&mut peer, 3);
+        peer.send_head(21, "POST", "/count", 0);
+        peer.send(DATA, END_STREAM, 21, b"abc");
+        assert_eq!(peer.body(21), "3");
+        site.rig.gate.open();
+        site.finish(peer);
+    }
+
     fn http2_handlers_that_go_on_after_answering_are_bounded() {
         let site = Site::new(Protocol::Http2, |web| web.max_streams(1), |_, responder, gate| {
             responder.send(Response::new("done")).map(|()| gate.pass())

@@ -1,244 +1,180 @@
-//! An HTTP/1.1 connection between its requests: its deadlines, its memory, and how it ends in a drain.
+//! An HTTP/1.1 connection between its requests: its deadlines, and how it ends in a drain.
 //!
 //! hyper's own timer and graceful shutdown are not used. The timer cannot tell an idle connection
 //! from a slow head, and the shutdown drops a request whose head has only partly arrived.
-//!
-//! An idle connection has no hyper, and so no buffers. Making one for each request would slow a busy
-//! connection down, so one that has made several requests keeps its hyper for a short while.
 
-mod driver;
-mod loan;
-mod mailbox;
-mod wakers;
+mod codec;
 mod wire;
 
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
-use std::time::Duration;
+use std::task::{Context, Poll, ready};
 
-use parking_lot::Mutex;
+use hyper::body::Incoming;
+use sapwood_runtime::internal::ShortLock;
 
-use self::driver::Driver;
-use self::wakers::Wakers;
-use self::wire::{Link, MAX_DISCARD};
-use super::idle::StackTrimmer;
+use self::codec::{Codec, Desk, Extent};
+use super::departure::Watched;
+use super::idle::Trimmer;
 use super::service::Service;
-use super::socket::{Ending, IN_TRANSIT, PeerSocket};
+use super::socket::IN_TRANSIT;
 use super::transport::Transport;
 use crate::future::{Sleep, block_on_within};
-use crate::serve::Requested;
+use crate::serve::{Ending, Requested};
 use crate::{Deadline, cancel};
 
-/// A connection keeps hyper between requests once it has made this many,
-const BUSY_AFTER: u32 = 8;
-/// until it makes none for this long,
-const BUSY_FOR: Duration = Duration::from_secs(1);
-/// or sends a body longer than this, which makes hyper's buffer grow.
-const LARGE_BODY: u64 = 8 << 10;
+/// The largest read buffer that is kept for the next request.
+const KEPT_BUFFER: usize = 16 << 10;
 
 /// What the connection is waiting for.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     /// The first byte of the first request.
-    Silent(Deadline),
+    Silent,
     /// The rest of a head.
-    Head(Deadline),
-    /// The rest of a body that was answered without being read, up to a total length.
-    Discarding(Deadline, u64),
-    /// The first byte of another request, with hyper kept.
-    Busy(Deadline),
-    /// The first byte of another request, without hyper.
-    Idle(Deadline),
+    Head,
+    /// The first byte of another request.
+    Idle,
+}
+
+/// What a request needs of its connection.
+struct Link<'a> {
+    transport: &'a Transport,
+    service: &'a Service,
+    desk: &'a Arc<ShortLock<Desk>>,
+    watched: Option<Arc<Watched>>,
 }
 
 struct Connection<'a> {
-    driver: Mutex<Driver<'a>>,
-    socket: &'a PeerSocket<'a>,
-    service: &'a Service,
+    link: Link<'a>,
+    codec: Codec<'a>,
     phase: Phase,
-    /// Requests since the connection began, or last stopped being busy.
-    requests: u32,
-    timeout: Sleep,
-    drain: Requested<'a>,
+    /// The end of the phase. That of a later head is set only if the head is not whole at once.
+    deadline: Option<Deadline>,
     /// When a drain gives up on a silent peer.
     last_call: Option<Deadline>,
-    trimmer: StackTrimmer,
+    timeout: Sleep,
+    drain: Requested<'a>,
+    trimmer: Trimmer,
 }
 
 #[inline(never)]
-pub(super) fn serve<'a>(transport: Transport<'a>, service: &'a Service) {
-    let mut connection = Connection::new(transport, service);
-    let mut shared = None;
-    let driven = poll_fn(|cx| {
-        // The context has the same waker for the whole of one wait.
-        let (wakers, waker) = shared.get_or_insert_with(|| {
-            let wakers = Wakers::new(cx.waker().clone());
-            (Arc::clone(&wakers), Waker::from(wakers))
-        });
-        match connection.poll(cx, wakers, waker) {
-            Poll::Pending if matches!(connection.phase, Phase::Idle(_) | Phase::Silent(_)) => {
-                connection.trimmer.poll_idle(cx)
-            }
-            polled => polled,
-        }
+pub(super) fn serve(transport: &Transport, service: &Service) -> Ending {
+    let (desk, watcher) = (Arc::default(), service.watcher(transport));
+    let watched = watcher.as_ref().map(|watcher| watcher.add_caller());
+    let mut connection = Connection::new(Link {
+        transport,
+        service,
+        desk: &desk,
+        watched,
     });
-    let ending = block_on_within(Deadline::NEVER, driven).unwrap_or(Ending::Idle);
-    connection.close(ending);
+    let served = poll_fn(|cx| match connection.poll(cx) {
+        Poll::Pending if connection.phase != Phase::Head => {
+            (connection.trimmer).poll_idle(cx, || desk.lock().input.shrink(0))
+        }
+        polled => polled,
+    });
+    block_on_within(Deadline::NEVER, served).unwrap_or(Ending::Idle)
 }
 
 // Little is inlined into `serve`, so that what an idle connection needs of its stack fits in a page.
 impl<'a> Connection<'a> {
     #[inline(never)]
-    fn new(transport: Transport<'a>, service: &'a Service) -> Box<Self> {
+    fn new(link: Link<'a>) -> Box<Self> {
         Box::new(Self {
-            socket: transport.socket,
-            driver: Mutex::new(Driver::new(transport)),
-            service,
-            phase: Phase::Silent(Deadline::after(service.limits.head_timeout)),
-            requests: 0,
-            timeout: Sleep::until(Deadline::NEVER),
-            drain: service.shutdown.when_requested(),
+            codec: Codec::new(link.desk, link.service.limits.head_bytes),
+            phase: Phase::Silent,
+            deadline: Some(Deadline::after(link.service.limits.head_timeout)),
             last_call: None,
-            trimmer: StackTrimmer::new(),
+            timeout: Sleep::until(Deadline::NEVER),
+            drain: link.service.shutdown.when_requested(),
+            trimmer: Trimmer::new(),
+            link,
         })
     }
 
+    /// Answers requests, which may park, for as long as they have arrived.
     #[inline(never)]
-    fn close(self: Box<Self>, ending: Ending) {
-        // Before the first request, the only bytes written are those of a TLS handshake.
-        if !matches!(self.phase, Phase::Silent(_)) || ending == Ending::Rejected {
-            self.socket.mark_response_end();
-        }
-        self.driver.into_inner().into_transport().close(ending);
-    }
-
-    #[inline(never)]
-    fn poll(&mut self, cx: &mut Context<'_>, wakers: &Wakers, waker: &Waker) -> Poll<Ending> {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Ending> {
         loop {
-            if let Some(ending) = self.answer_requests(wakers, waker) {
-                return Poll::Ready(ending);
-            }
-            let draining = Pin::new(&mut self.drain).poll(cx).is_ready();
-            // hyper answers a malformed request by itself.
-            if ready!(self.socket.poll_unblocked(cx, &mut self.timeout)).is_err() {
-                return Poll::Ready(Ending::WriteTimeout);
-            }
-            if let Some(ending) = ready!(self.poll_phase(cx, draining)) {
-                return Poll::Ready(ending);
-            }
-        }
-    }
-
-    /// Answers the requests that have arrived. Returns how the connection is to end, if it is.
-    fn answer_requests(&mut self, wakers: &Wakers, waker: &Waker) -> Option<Ending> {
-        let driver = self.driver.get_mut();
-        if let Some(transport) = driver.transport() {
-            match transport.poll_input(&mut Context::from_waker(waker)) {
-                Poll::Pending => return None,
-                Poll::Ready(false) => return Some(Ending::Finished),
-                Poll::Ready(true) => driver.start_hyper(&self.service.limits),
-            }
-            self.begin_head();
-        }
-        self.driver.get_mut().advance(waker);
-        loop {
-            let driver = self.driver.get_mut();
-            match &driver.outcome {
-                Some(Err(error)) if error.is_parse() => return Some(Ending::Rejected),
-                Some(_) => return Some(Ending::Finished),
-                None if cancel::requested() => return Some(Ending::Idle),
-                None => {}
-            }
-            // The last write of a response polls hyper, which reads the next request if it can.
-            let request = driver.take_request()?;
-            let link = Link {
-                driver: &self.driver,
-                socket: self.socket,
-                service: self.service,
-                wakers,
-                waker,
+            let ending = match self.poll_head(cx) {
+                Poll::Ready(Ok(request)) => wire::answer(&self.link, &mut self.codec, request),
+                Poll::Ready(Err(ending)) => return Poll::Ready(ending),
+                Poll::Pending => return self.poll_deadline(cx),
             };
-            if let Some(ending) = wire::answer(link, request) {
-                return Some(ending);
+            self.link.transport.socket.mark_response_end();
+            if let Some(ending) = ending.or(cancel::requested().then_some(Ending::Idle)) {
+                return Poll::Ready(ending);
             }
-            self.requests = self.requests.saturating_add(1);
-            self.phase = self.phase_after_response();
+            (self.phase, self.deadline) = (Phase::Idle, None);
+            self.trimmer.record_activity();
             sapwood_runtime::reactor::spend_budget();
         }
     }
 
-    fn phase_after_response(&mut self) -> Phase {
-        let (input, limits) = (&self.driver.get_mut().input, &self.service.limits);
-        if input.is_unfinished() {
-            let deadline = Deadline::after(limits.body_timeout);
-            Phase::Discarding(deadline, input.received + MAX_DISCARD)
-        } else if self.requests >= BUSY_AFTER && input.received <= LARGE_BODY {
-            Phase::Busy(Deadline::after(BUSY_FOR.min(limits.idle_timeout)))
-        } else {
-            Phase::Idle(Deadline::after(limits.idle_timeout))
+    fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<http::Request<Incoming>, Ending>> {
+        let Link {
+            transport, desk, ..
+        } = self.link;
+        loop {
+            let mut held = desk.lock();
+            if let Some(request) = held.request.take() {
+                return Poll::Ready(Ok(request));
+            } else if self.codec.outcome.is_some() {
+                drop(held);
+                // hyper has answered a malformed request by itself.
+                let flush =
+                    |cx: &mut Context<'_>| desk.lock().output.poll_flush(transport, cx, &[]);
+                let _ = transport.socket.wait_for_write(flush);
+                transport.socket.mark_response_end();
+                return Poll::Ready(Err(Ending::Rejected));
+            }
+            held.input.shrink(KEPT_BUFFER);
+            if ready!(held.input.poll_fill(transport, cx)).is_err()
+                || held.input.unread().is_empty()
+            {
+                return Poll::Ready(Err(Ending::Finished));
+            }
+            if self.phase != Phase::Head {
+                // RFC 9112, section 2.2: empty lines before a request are no part of it.
+                let is_blank = |byte: &&u8| matches!(byte, b'\r' | b'\n');
+                let blank = held.input.unread().iter().take_while(is_blank).count();
+                held.input.take(blank);
+                if held.input.unread().is_empty() {
+                    // They may keep coming, and must not hold off the deadline.
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
+                self.deadline.take_if(|_| self.phase == Phase::Idle);
+                self.phase = Phase::Head;
+            }
+            held.offer(Extent::Head);
+            drop(held);
+            self.codec.turn();
         }
     }
 
-    fn begin_head(&mut self) {
-        self.trimmer.record_activity();
-        self.phase = match self.phase {
-            Phase::Silent(deadline) | Phase::Head(deadline) => Phase::Head(deadline),
-            _ => Phase::Head(Deadline::after(self.service.limits.head_timeout)),
+    /// Ready when the phase has lasted too long.
+    fn poll_deadline(&mut self, cx: &mut Context<'_>) -> Poll<Ending> {
+        let limits = &self.link.service.limits;
+        let deadline = *self.deadline.get_or_insert_with(|| match self.phase {
+            Phase::Idle => Deadline::after(limits.idle_timeout),
+            _ => Deadline::after(limits.head_timeout),
+        });
+        let peer = &self.link.transport.socket.peer;
+        let is_draining = Pin::new(&mut self.drain).poll(cx).is_ready();
+        let mut last_call = || {
+            *self
+                .last_call
+                .get_or_insert_with(|| Deadline::after(IN_TRANSIT))
         };
-    }
-
-    /// Keeps the phase's deadline. Ready with `None` if the connection should be polled again.
-    fn poll_phase(&mut self, cx: &mut Context<'_>, draining: bool) -> Poll<Option<Ending>> {
-        if self.socket.take_received() && !matches!(self.phase, Phase::Discarding(..)) {
-            self.begin_head();
-        }
-        let driver = self.driver.get_mut();
-        let deadline = match self.phase {
-            Phase::Discarding(..) if driver.input.has_failed => {
-                return Poll::Ready(Some(Ending::Rejected));
-            }
-            Phase::Discarding(..) if !driver.input.is_unfinished() => {
-                self.phase = self.phase_after_response();
-                return Poll::Ready(None);
-            }
-            Phase::Discarding(_, limit) if draining || driver.input.received > limit => {
-                Deadline::now()
-            }
-            Phase::Idle(_) if driver.transport().is_none() => {
-                // The start of a request may have come in one read with the end of the last, which
-                // hyper shows only by being taken apart. The next poll finds it if so.
-                driver.stop_hyper(|input| !input.trim_ascii().is_empty());
-                return Poll::Ready(None);
-            }
-            Phase::Idle(_) if draining && self.socket.has_unread() => {
-                // The reactor has yet to report it.
-                self.begin_head();
-                return Poll::Ready(None);
-            }
-            Phase::Busy(_) | Phase::Idle(_) if draining => Deadline::now(),
-            Phase::Silent(deadline) if draining => deadline.min(
-                *self
-                    .last_call
-                    .get_or_insert_with(|| Deadline::after(IN_TRANSIT)),
-            ),
-            Phase::Silent(deadline)
-            | Phase::Head(deadline)
-            | Phase::Discarding(deadline, _)
-            | Phase::Busy(deadline)
-            | Phase::Idle(deadline) => deadline,
-        };
-        self.timeout.reset(deadline);
-        ready!(Pin::new(&mut self.timeout).poll(cx));
-        Poll::Ready(match self.phase {
-            Phase::Busy(_) => {
-                let rest = self.service.limits.idle_timeout.saturating_sub(BUSY_FOR);
-                (self.phase, self.requests) = (Phase::Idle(Deadline::after(rest)), 0);
-                None
-            }
-            Phase::Discarding(..) => Some(Ending::Rejected),
-            _ => Some(Ending::Idle),
-        })
+        self.timeout.reset(match self.phase {
+            // The reactor may have yet to report it.
+            Phase::Idle if is_draining && !peer.has_input() => Deadline::now(),
+            Phase::Idle | Phase::Silent if is_draining => deadline.min(last_call()),
+            _ => deadline,
+        });
+        Pin::new(&mut self.timeout).poll(cx).map(|()| Ending::Idle)
     }
 }

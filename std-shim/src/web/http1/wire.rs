@@ -1,107 +1,193 @@
 //! One HTTP/1.1 request, as its handler sees it.
 //!
-//! The connection's task is inside the handler, so the handler's own reads and writes drive hyper. A
-//! write returns when the kernel has all of it. The lock is held only for a poll, never for a wait.
+//! The handler's own reads and writes turn the codec and use the socket. A write returns when the
+//! kernel has all of it. The lock is held only for a poll, never for a wait.
 
-use std::io;
+use std::error::Error;
+use std::io::{self, IoSlice};
+use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http::header::CONTENT_LENGTH;
 use http::{HeaderMap, Method, Version};
 use hyper::body::{Body, Incoming};
 use parking_lot::Mutex;
-use tokio::io::ReadBuf;
 
-use super::driver::{Driver, Input};
-use super::loan;
-use super::mailbox::{Outbox, Outgoing};
-use super::wakers::Wakers;
-use crate::reactor::Interest;
+use super::Link;
+use super::codec::{Codec, Extent, Outgoing};
+use crate::Deadline;
+use crate::serve::Ending;
+use crate::web::errors::{body_cut_short, body_discarded, body_malformed, from_client};
 use crate::web::exchange::{self, Chunk, Wire};
-use crate::web::service::{Service, out_of_line};
-use crate::web::socket::{Ending, PeerSocket};
-use crate::web::transport::Transport;
+use crate::web::service::poll_once;
+use crate::web::socket::await_peer;
 use crate::web::{Response, message};
 
 /// The most of an unread body that is worth discarding to keep the connection.
-pub(super) const MAX_DISCARD: u64 = 256 << 10;
+const MAX_DISCARD: u64 = 256 << 10;
+/// After so many steps a poll returns to its caller, who can look at its deadline however fast the
+/// peer sends.
+const STEPS_PER_POLL: usize = 64;
 
-/// A longer response may not fit in the socket at once.
-const LARGE_RESPONSE: usize = 16 << 10;
-
-/// What outlasts a request.
-#[derive(Clone, Copy)]
-pub(super) struct Link<'a, 'socket> {
-    pub(super) driver: &'a Mutex<Driver<'socket>>,
-    pub(super) socket: &'a PeerSocket<'a>,
-    pub(super) service: &'a Service,
-    pub(super) wakers: &'a Wakers,
-    /// Wakes all of `wakers`.
-    pub(super) waker: &'a Waker,
+struct Http1<'a, 'link> {
+    link: &'a Link<'link>,
+    is_http10: bool,
+    state: Mutex<State<'a, 'link>>,
 }
 
-struct Http1<'a, 'socket> {
-    link: Link<'a, 'socket>,
-    is_http10: bool,
-    /// The request allows no other after it.
-    is_last: bool,
-    outbox: Mutex<Option<Arc<Mutex<Outbox>>>>,
-    /// These two are read only once the handler has returned.
-    closes: AtomicBool,
-    is_complete: AtomicBool,
+struct State<'a, 'link> {
+    codec: &'a mut Codec<'link>,
+    /// Until it has ended or failed.
+    body: Option<Incoming>,
+    /// Polling the body now would have hyper write `100 Continue`.
+    awaits_continue: bool,
+    is_ignored: bool,
+    has_failed: bool,
+    /// hyper has the response's head, and from now on only the writer flushes.
+    has_begun: bool,
+    is_complete: bool,
+    /// No request can follow this one.
+    closes: bool,
 }
 
 /// Has `request` answered. Returns how the connection is to end, unless it can go on.
-pub(super) fn answer(link: Link<'_, '_>, request: http::Request<Incoming>) -> Option<Ending> {
+pub(super) fn answer<'a>(
+    link: &Link<'a>,
+    codec: &mut Codec<'a>,
+    request: http::Request<Incoming>,
+) -> Option<Ending> {
     let (head, body) = request.into_parts();
     let length = body.size_hint().exact();
-    let expects_continue = length != Some(0) && message::expects_continue(&head);
-    link.driver.lock().input = Input::new(body, expects_continue);
-    // What follows a `CONNECT` was meant for the tunnel, and must not be read as a request.
-    let is_connect = head.method == Method::CONNECT;
+    let (has_body, is_connect) = (length != Some(0), head.method == Method::CONNECT);
     let wire = Http1 {
         link,
         is_http10: head.version == Version::HTTP_10,
-        is_last: is_connect || length != Some(0) && message::asks_to_close(&head.headers),
-        outbox: Mutex::default(),
-        closes: AtomicBool::new(false),
-        is_complete: AtomicBool::new(false),
+        state: Mutex::new(State {
+            codec,
+            body: has_body.then_some(body),
+            awaits_continue: has_body && message::expects_continue(&head),
+            is_ignored: false,
+            has_failed: false,
+            has_begun: false,
+            is_complete: false,
+            // What follows a `CONNECT` was meant for the tunnel, and must not be read as a request.
+            closes: is_connect || has_body && message::asks_to_close(&head.headers),
+        }),
     };
-    let rejected = exchange::run(&wire, link.service, head, length);
+    let rejected = exchange::run(&wire, link.service, link.watched.as_deref(), head, length);
 
-    let input = &link.driver.lock().input;
-    if input.is_ignored {
-        // What was discarded during the response was not the start of another request.
-        link.socket.take_received();
+    let mut state = wire.state.into_inner();
+    let goes_on = state.is_complete && !state.closes && state.codec.outcome.is_none();
+    if goes_on && state.body.is_some() {
+        let deadline = Deadline::after(link.service.limits.body_timeout);
+        await_peer(
+            deadline,
+            &link.service.shutdown,
+            || false,
+            |cx| state.poll_discard(link, cx).map(Some),
+        );
+        state.codec.turn();
     }
-    if link.socket.has_stalled() {
-        Some(Ending::WriteTimeout)
-    } else if wire.is_complete.into_inner() && !wire.closes.into_inner() && !input.has_failed {
-        None
-    } else if rejected || is_connect || input.is_unfinished() || input.has_failed {
-        Some(Ending::Rejected)
-    } else {
-        Some(Ending::Finished)
+    if state.body.is_some() || state.has_failed || !goes_on && (rejected || is_connect) {
+        return Some(Ending::Rejected);
+    }
+    (!goes_on || state.codec.outcome.is_some()).then_some(Ending::Finished)
+}
+
+impl State<'_, '_> {
+    fn poll_body(&mut self, link: &Link<'_>, cx: &mut Context<'_>) -> Poll<io::Result<Chunk>> {
+        let chunk = ready!(self.poll_frame(link, cx));
+        if !matches!(chunk, Ok(Chunk::Data(_)))
+            || self.body.as_ref().is_some_and(Body::is_end_stream)
+        {
+            (self.body, self.has_failed) = (None, chunk.is_err());
+        }
+        Poll::Ready(chunk)
+    }
+
+    fn poll_frame(&mut self, link: &Link<'_>, cx: &mut Context<'_>) -> Poll<io::Result<Chunk>> {
+        self.invite_body();
+        let body = match &mut self.body {
+            Some(body) => body,
+            None if self.has_failed => return Poll::Ready(Err(body_cut_short())),
+            None => return Poll::Ready(Ok(Chunk::End { trailers: None })),
+        };
+        for _ in 0..STEPS_PER_POLL {
+            let left = body.size_hint().exact();
+            if left.is_none() {
+                // hyper may hold more chunks of the last piece.
+                self.codec.turn();
+            }
+            if let Poll::Ready(frame) = poll_once(|cx| Pin::new(&mut *body).poll_frame(cx)) {
+                return Poll::Ready(match frame {
+                    Some(Ok(frame)) if frame.is_data() => {
+                        Ok(Chunk::Data(frame.into_data().unwrap_or_default()))
+                    }
+                    Some(Err(error)) => Err(body_malformed(error.source().unwrap_or(&error))),
+                    end => Ok(Chunk::End {
+                        trailers: end.and_then(|end| end.ok()?.into_trailers().ok()),
+                    }),
+                });
+            }
+            let mut desk = link.desk.lock();
+            if !self.has_begun {
+                let _ = desk.output.poll_flush(link.transport, cx, &[]);
+            }
+            let filled = ready!(desk.input.poll_fill(link.transport, cx));
+            if filled.is_err() || desk.input.unread().is_empty() || self.codec.outcome.is_some() {
+                return Poll::Ready(Err(body_cut_short()));
+            }
+            desk.offer(left.map_or(Extent::Chunks, Extent::Length));
+            drop(desk);
+            self.codec.turn();
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    /// Has hyper write `100 Continue`, if the client is waiting for it and no head has been written.
+    fn invite_body(&mut self) {
+        if let Some(body) = self
+            .body
+            .as_mut()
+            .filter(|_| std::mem::take(&mut self.awaits_continue))
+        {
+            // It has been offered none of the body, so this takes nothing.
+            let _ = poll_once(|cx| Pin::new(body).poll_frame(cx));
+            self.codec.turn();
+        }
+    }
+
+    fn poll_discard(&mut self, link: &Link<'_>, cx: &mut Context<'_>) -> Poll<()> {
+        for _ in 0..STEPS_PER_POLL {
+            if self.body.is_none() {
+                return Poll::Ready(());
+            }
+            drop(ready!(self.poll_body(link, cx)));
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    fn ignore_body(&mut self, link: &Link<'_>) {
+        if self.body.is_some() && !std::mem::replace(&mut self.is_ignored, true) {
+            // A reader may be waiting for it, and a writer has to start discarding it.
+            link.transport.socket.peer.try_again();
+        }
     }
 }
 
-impl<'socket> Http1<'_, 'socket> {
+impl Http1<'_, '_> {
     /// Gives hyper the response, with `Connection: close` if no request can follow it.
-    fn put(&self, driver: &mut Driver<'_>, mut response: Response<Outgoing>) {
-        let input = &driver.input;
-        // Once the body has been discarded hyper reads on, and what it finds there may end the
-        // connection before a large response has been written.
-        let is_large =
-            matches!(response.body(), Outgoing::Whole(body) if body.len() > LARGE_RESPONSE);
-        let is_worth_discarding =
-            || !is_large && input.remaining().is_some_and(|left| left <= MAX_DISCARD);
-        if self.is_last
-            || input.awaits_continue
+    fn put(&self, state: &mut State<'_, '_>, mut response: Response<Outgoing>) {
+        let unread = state.body.as_ref().map(|body| body.size_hint().exact());
+        let is_too_long = |left: Option<u64>| left.is_none_or(|left| left > MAX_DISCARD);
+        if state.closes
+            || state.awaits_continue
             || self.link.service.shutdown.requested()
-            || input.is_ignored && !is_worth_discarding()
+            || state.is_ignored && unread.is_some_and(is_too_long)
         {
             message::ask_to_close(response.headers_mut());
         }
@@ -110,117 +196,71 @@ impl<'socket> Http1<'_, 'socket> {
             // Otherwise hyper adds `keep-alive` beside `close`, if the client asked for it.
             *response.version_mut() = Version::HTTP_10;
         }
-        let closes = closes || self.is_http10 && input.is_unfinished();
-        self.closes.store(closes, Relaxed);
-        driver.put_response(response);
+        (state.closes, state.has_begun) = (closes || self.is_http10 && unread.is_some(), true);
+        self.link.desk.lock().response = Some(response);
     }
 
-    /// Runs `poll` until it is ready. The first try is made even if the task has been cancelled.
-    fn wait<T>(
+    /// Has hyper format what `give` leaves for it, and writes that with `data` in its place.
+    fn transmit(
         &self,
-        mut poll: impl FnMut(&mut Driver<'socket>) -> Poll<io::Result<T>>,
-    ) -> io::Result<T> {
-        let Link {
-            driver,
-            socket,
-            wakers,
-            ..
-        } = self.link;
-        if let Poll::Ready(outcome) = out_of_line(|| poll(&mut driver.lock())) {
-            return outcome;
-        }
-        let outcome = socket.wait_for_write(|cx| {
-            wakers.register(Interest::Write, cx.waker());
-            poll(&mut driver.lock())
-        })?;
-        outcome?
-    }
-
-    /// Waits until hyper has written all that it has been given. It takes more whenever it has room,
-    /// and flushes after each poll, so that is so as soon as a poll leaves the socket unblocked.
-    fn wait_until_written(&self) -> io::Result<()> {
-        self.wait(|driver| {
-            driver.advance(self.link.waker);
-            if std::mem::take(&mut driver.input.awaits_continue) {
-                // With the head written, the body can be discarded without inviting it.
-                driver.advance(self.link.waker);
+        data: &[u8],
+        is_last: bool,
+        give: impl FnOnce(&mut State<'_, '_>),
+    ) -> io::Result<()> {
+        let (
+            Link {
+                transport, desk, ..
+            },
+            mut give,
+        ) = (self.link, Some(give));
+        transport.socket.wait_for_write(|cx| {
+            let state = &mut *self.state.lock();
+            if let Some(give) = give.take() {
+                if is_last {
+                    state.ignore_body(self.link);
+                }
+                give(state);
+                state.codec.turn();
+                if let Some(Err(error)) = &state.codec.outcome {
+                    return Poll::Ready(Err(io::Error::other(error.to_string())));
+                }
             }
-            driver.check_output(self.link.socket)?;
-            match (self.link.socket.is_blocked(), &driver.outcome) {
-                (false, _) => Poll::Ready(Ok(())),
-                (true, None) => Poll::Pending,
-                (true, Some(_)) => Poll::Ready(Err(self.link.socket.client_gone())),
+            let flushed = desk.lock().output.poll_flush(transport, cx, data);
+            if flushed.is_pending() && state.is_ignored {
+                // Many clients read nothing until they have sent everything.
+                let _ = state.poll_discard(self.link, cx);
             }
+            ready!(flushed).map_err(|_| transport.socket.client_gone())?;
+            if is_last {
+                state.is_complete = true;
+                transport.socket.set_resets(false);
+            }
+            Poll::Ready(Ok(()))
         })
-    }
-
-    fn stream(&self, next: Outbox) -> io::Result<()> {
-        let outbox = self.outbox.lock().clone();
-        let outbox = outbox.ok_or_else(|| self.link.socket.client_gone())?;
-        *outbox.lock() = next;
-        self.wait_until_written()?;
-        if !outbox.lock().data.is_empty() {
-            // hyper ended without an error, and without taking it.
-            return Err(self.link.socket.client_gone());
-        }
-        Ok(())
-    }
-
-    fn begin_last_write(&self, driver: &mut Driver<'_>) {
-        self.ignore(driver);
-        // What arrives from now on may be the next request.
-        self.link.socket.take_received();
-    }
-
-    fn complete(&self) {
-        self.is_complete.store(true, Relaxed);
-        if self.link.socket.resets() {
-            self.link.socket.set_resets(false);
-        }
-    }
-
-    fn ignore(&self, driver: &mut Driver<'_>) {
-        if driver.input.is_unfinished() && !std::mem::replace(&mut driver.input.is_ignored, true) {
-            // A reader may be waiting for it, and a writer has to start discarding it.
-            self.link.waker.wake_by_ref();
-        }
-    }
-
-    fn with_transport<T>(
-        &self,
-        driver: &mut Driver<'socket>,
-        poll: impl FnOnce(&mut Transport<'socket>, &mut Context<'_>) -> T,
-    ) -> T {
-        let transport = driver.transport().expect("the connection is upgraded");
-        poll(transport, &mut Context::from_waker(self.link.waker))
     }
 }
 
 impl Wire for Http1<'_, '_> {
     fn poll_body(&self, cx: &mut Context<'_>) -> Poll<io::Result<Chunk>> {
-        self.link.wakers.register(Interest::Read, cx.waker());
-        self.link.driver.lock().poll_body(self.link.waker)
+        match &mut *self.state.lock() {
+            state if state.is_ignored => Poll::Ready(Err(body_discarded())),
+            state => state.poll_body(self.link, cx),
+        }
     }
 
     fn has_unread_body(&self) -> bool {
-        let input = &self.link.driver.lock().input;
-        input.is_unfinished() || input.has_failed
+        let state = self.state.lock();
+        state.body.is_some() || state.has_failed
     }
 
     fn ignore_body(&self) {
-        self.ignore(&mut self.link.driver.lock());
-    }
-
-    fn check_client(&self) -> io::Result<()> {
-        self.link.driver.lock().check_output(self.link.socket)
+        self.state.lock().ignore_body(self.link);
     }
 
     fn send(&self, response: Response) -> io::Result<()> {
-        let mut driver = self.link.driver.lock();
-        self.begin_last_write(&mut driver);
-        self.put(&mut driver, response.map(Outgoing::Whole));
-        drop(driver);
-        self.wait_until_written().map(|()| self.complete())
+        let (head, data) = response.into_parts();
+        let response = Response::from_parts(head, Outgoing::Whole(data.len()));
+        self.transmit(&data, true, |state| self.put(state, response))
     }
 
     fn start(&self, mut head: Response<()>) -> io::Result<()> {
@@ -228,81 +268,68 @@ impl Wire for Http1<'_, '_> {
         if is_http10 && !head.headers().contains_key(CONTENT_LENGTH) {
             // Only the end of the connection can end this body.
             message::ask_to_close(head.headers_mut());
-            self.link.socket.set_resets(true);
+            self.link.transport.socket.set_resets(true);
         }
-        let mut driver = self.link.driver.lock();
-        if head.status().is_success() && !driver.input.is_ignored {
+        let state = &mut *self.state.lock();
+        if head.status().is_success() && !state.is_ignored {
             // The handler may yet read the body, and `100 Continue` cannot follow the head.
-            driver.input.invite();
+            state.invite_body();
         }
-        let outbox = Arc::default();
-        *self.outbox.lock() = Some(Arc::clone(&outbox));
-        self.put(&mut driver, head.map(|()| Outgoing::Streamed(outbox)));
+        self.link.desk.lock().chunk = (0, None, false);
+        self.put(
+            state,
+            head.map(|()| Outgoing::Streamed(Arc::clone(self.link.desk))),
+        );
+        state.codec.turn();
         Ok(())
     }
 
-    fn write(&self, data: Bytes) -> io::Result<()> {
-        self.stream(Outbox {
-            data,
-            ..Outbox::default()
+    fn write(&self, data: &[u8]) -> io::Result<()> {
+        self.transmit(data, false, |_| self.link.desk.lock().chunk.0 = data.len())
+    }
+
+    fn finish(&self, data: Bytes, trailers: Option<HeaderMap>) -> io::Result<()> {
+        self.transmit(&data, true, |_| {
+            self.link.desk.lock().chunk = (data.len(), trailers, true)
         })
     }
 
-    fn write_borrowed(&self, data: &[u8]) -> io::Result<()> {
-        // hyper keeps nothing after a write that succeeded, and one that failed ends the connection.
-        let recall = || {
-            self.link.driver.lock().stop_hyper(|_| false);
-            *self.outbox.lock() = None;
-        };
-        loan::lend(data, |data| self.write(data), recall)
-    }
-
-    fn flush(&self) {}
-
-    fn finish(&self, data: Bytes, trailers: Option<HeaderMap>) -> io::Result<()> {
-        self.begin_last_write(&mut self.link.driver.lock());
-        let last = Outbox {
-            data,
-            trailers,
-            is_last: true,
-        };
-        self.stream(last).map(|()| self.complete())
-    }
-
     fn upgrade(&self, head: Response<()>) -> io::Result<()> {
-        self.closes.store(true, Relaxed);
-        let response = head.map(|()| Outgoing::Whole(Bytes::new()));
-        self.link.driver.lock().put_response(response);
-        self.wait_until_written()?;
-        self.link.driver.lock().stop_hyper(|_| true);
-        self.link.socket.set_resets(true);
+        self.transmit(&[], false, |state| {
+            (state.closes, state.has_begun) = (true, true);
+            self.link.desk.lock().response = Some(head.map(|()| Outgoing::Whole(0)));
+        })?;
+        self.link.transport.socket.set_resets(true);
         Ok(())
     }
 
     fn poll_upgraded(&self, cx: &mut Context<'_>, buf: &mut [u8]) -> Poll<io::Result<usize>> {
-        self.link.wakers.register(Interest::Read, cx.waker());
-        let mut buf = ReadBuf::new(buf);
-        let driver = &mut self.link.driver.lock();
-        ready!(self.with_transport(driver, |io, cx| io.poll_read_buf(cx, &mut buf)))?;
-        Poll::Ready(Ok(buf.filled().len()))
+        let input = &mut self.link.desk.lock().input;
+        let length = io::Read::read(&mut input.take(buf.len()), buf)?;
+        input.shrink(0);
+        match length {
+            0 => self.link.transport.poll_read(cx, buf).map_err(from_client),
+            _ => Poll::Ready(Ok(length)),
+        }
     }
 
     fn write_upgraded(&self, buf: &[u8]) -> io::Result<usize> {
-        let mut accepted = None;
-        self.wait(|driver| {
-            self.with_transport(driver, |io, cx| {
-                let length = match accepted {
-                    Some(length) => length,
-                    None => *accepted.insert(ready!(io.writer().poll_write(cx, buf))?),
-                };
-                // TLS accepts more than it can write at once.
-                io.writer().poll_flush(cx).map_ok(|()| length)
-            })
+        let (transport, mut accepted) = (self.link.transport, 0);
+        transport.socket.wait_for_write(|cx| {
+            if accepted == 0 {
+                accepted =
+                    ready!(transport.poll_write(cx, &[IoSlice::new(buf)])).map_err(from_client)?;
+            }
+            transport
+                .poll_flush(cx)
+                .map_ok(|()| accepted)
+                .map_err(from_client)
         })
     }
 
     fn finish_upgraded(&self) -> io::Result<()> {
-        self.wait(|driver| self.with_transport(driver, |io, cx| io.writer().poll_close(cx)))
-            .map(|()| self.complete())
+        self.link.transport.finish_output()?;
+        self.link.transport.socket.set_resets(false);
+        Ok(())
     }
 }

@@ -7,6 +7,7 @@
 //! nor send `100 Continue`.
 
 mod output;
+mod port;
 mod shared;
 mod stream;
 
@@ -17,20 +18,26 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use h2::Reason;
+use parking_lot::Mutex;
 
+use self::port::{INPUT_PER_ROUND, Inbound, Port};
 use self::shared::Shared;
-use super::idle::StackTrimmer;
+use super::budget::Share;
+use super::idle::Trimmer;
 use super::service::{Service, out_of_line};
-use super::socket::{Ending, IN_TRANSIT, PeerSocket};
+use super::socket::{IN_TRANSIT, Socket, await_peer};
 use super::transport::Transport;
 use crate::Deadline;
 use crate::future::{Sleep, block_on_within};
+use crate::serve::Ending;
 use crate::thread::{self, Scope};
 
 /// What a client may upload on one stream before its handler reads it.
 const STREAM_WINDOW: u32 = 1 << 20;
-/// The same for all the streams together. It is larger, so that a slow handler does not stop the rest.
+/// The same for all the streams together, besides what the server's budget has been charged for.
 const CONNECTION_WINDOW: u32 = 4 * STREAM_WINDOW;
+/// The fewest bytes that a request and its reset can take.
+const SMALLEST_CANCELLED_REQUEST: usize = 22;
 /// What unread frames may take besides their data, by h2's count of up to 256 bytes each. Past it h2
 /// closes the connection, so it must let a stream of small frames fill its window.
 const FRAME_OVERHEAD: usize = 16 << 20;
@@ -38,34 +45,43 @@ const FRAME_OVERHEAD: usize = 16 << 20;
 const LARGE_OUTPUT: u64 = 64 << 10;
 
 #[inline(never)]
-pub(super) fn serve(mut transport: Transport<'_>, service: &Service) {
-    let (socket, limits) = (transport.socket, &service.limits);
+pub(super) fn serve(transport: &Transport, service: &Service) -> Ending {
+    let (socket, limits, inbound) = (
+        &transport.socket,
+        &service.limits,
+        Mutex::<Inbound>::default(),
+    );
     let head_deadline = Deadline::after(limits.head_timeout);
+    // Not far past its own limit on a head h2 closes the connection, so ours is checked separately.
+    let head_bytes = limits.head_bytes.max(64 << 10).saturating_mul(4);
     let mut preface = h2::server::Builder::new()
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .data_frame_budget(FRAME_OVERHEAD)
+        .max_pending_accept_reset_streams(INPUT_PER_ROUND / SMALLEST_CANCELLED_REQUEST)
         .max_send_buffer_size(output::MAX_QUEUED)
         .max_concurrent_streams(limits.streams)
-        .max_header_list_size(limits.head_bytes.try_into().unwrap_or(u32::MAX))
-        .handshake(&mut transport);
+        .max_header_list_size(head_bytes.try_into().unwrap_or(u32::MAX))
+        .handshake(Port(transport, &inbound));
     let poll_preface = |cx: &mut Context<'_>| match out_of_line(|| Pin::new(&mut preface).poll(cx))
     {
-        Poll::Pending if socket.has_input_ended() => Poll::Ready(None),
+        Poll::Pending if inbound.lock().has_ended => Poll::Ready(None),
         polled => polled.map(Result::ok),
     };
-    let h2 = socket.handshake(head_deadline, &service.shutdown, || false, poll_preface);
+    let h2 = await_peer(head_deadline, &service.shutdown, || false, poll_preface);
     drop(preface);
 
-    let shared = Shared::new(service, socket);
+    let shared = Shared::new(service, transport);
     let mut ending = Ending::Idle;
     thread::scope(|scope| {
         if let Some(h2) = h2 {
             let connection = Connection {
                 h2,
                 socket,
+                inbound: &inbound,
                 shared: &shared,
                 scope,
+                unread: service.budget.empty_share(),
                 phase: Phase::Open,
                 idle_timeout: limits.idle_timeout,
                 idle_deadline: Some(head_deadline),
@@ -74,12 +90,15 @@ pub(super) fn serve(mut transport: Transport<'_>, service: &Service) {
                 acknowledged: 0,
             };
             ending = connection.run();
+            if !socket.is_cancelled() {
+                shared.abandon_streams(|_| true);
+            }
         }
         if block_on_within(Deadline::NEVER, poll_fn(|cx| shared.poll_tasks_ended(cx))).is_err() {
             scope.cancel();
         }
     });
-    transport.close(ending);
+    ending
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -91,11 +110,13 @@ enum Phase {
     Closing,
 }
 
-struct Connection<'scope, 'env, 'socket> {
-    h2: h2::server::Connection<&'env mut Transport<'socket>, Bytes>,
-    socket: &'env PeerSocket<'env>,
+struct Connection<'scope, 'env> {
+    h2: h2::server::Connection<Port<'env>, Bytes>,
+    socket: &'env Socket,
+    inbound: &'env Mutex<Inbound>,
     shared: &'env Shared<'env>,
     scope: &'scope Scope<'scope, 'env>,
+    unread: Share<'env>,
     phase: Phase,
     idle_timeout: Duration,
     /// Set while no stream has a task. Pings and settings do not put it off.
@@ -108,12 +129,12 @@ struct Connection<'scope, 'env, 'socket> {
     acknowledged: u64,
 }
 
-impl Connection<'_, '_, '_> {
+impl Connection<'_, '_> {
     fn run(mut self) -> Ending {
         let (socket, service) = (self.socket, self.shared.service);
         let mut drain = pin!(service.shutdown.when_requested());
         let mut timeout = Sleep::until(Deadline::NEVER);
-        let mut trimmer = StackTrimmer::new();
+        let mut trimmer = Trimmer::new();
         let driven = poll_fn(|cx| {
             loop {
                 if self.phase == Phase::Open && drain.as_mut().poll(cx).is_ready() {
@@ -123,17 +144,34 @@ impl Connection<'_, '_, '_> {
                 // idle only if it had no task beforehand either.
                 let (round, had_tasks) = self.shared.begin_round(cx);
                 let mut busy = had_tasks;
+                self.inbound.lock().in_this_round = 0;
                 let closed = self.poll_frames(cx, &mut busy).is_ready();
                 self.record_activity(busy);
                 if closed {
                     return Poll::Ready(self.ending());
                 }
                 self.shared.discard_ignored_bodies(cx);
+                let Inbound {
+                    in_this_round,
+                    has_ended,
+                    ..
+                } = *self.inbound.lock();
+                if in_this_round > 0 {
+                    self.shared.abandon_streams(stream::is_reset);
+                }
+                if self.make_room_beside_unread_bodies() {
+                    continue;
+                }
+                if has_ended && busy && self.phase == Phase::Open {
+                    // A peer that has closed, and not only finished sending, answers this with a reset.
+                    self.go_away(IN_TRANSIT);
+                    continue;
+                }
 
                 if ready!(socket.poll_unblocked(cx, &mut timeout)).is_err() {
                     return Poll::Ready(Ending::WriteTimeout);
                 }
-                if socket.has_input_ended() {
+                if has_ended {
                     self.shared.end_round_without_input(round);
                 }
                 if self.phase == Phase::Closing {
@@ -142,12 +180,12 @@ impl Connection<'_, '_, '_> {
                     // The streams keep their own deadlines.
                     trimmer.record_activity();
                     return Poll::Pending;
-                } else if socket.has_input_ended() {
+                } else if has_ended {
                     self.close();
                 } else {
                     timeout.reset(self.idle_deadline());
                     if Pin::new(&mut timeout).poll(cx).is_pending() {
-                        return trimmer.poll_idle(cx);
+                        return trimmer.poll_idle(cx, || self.inbound.lock().buffer.shrink(0));
                     }
                     self.on_idle_timeout();
                 }
@@ -172,6 +210,26 @@ impl Connection<'_, '_, '_> {
         Poll::Ready(())
     }
 
+    /// Widens the window by what handlers have left unread, so that they hold up no other upload, as
+    /// far as the budget allows. Returns whether the window has changed.
+    fn make_room_beside_unread_bodies(&mut self) -> bool {
+        let windows = self.shared.unread_bytes().div_ceil(STREAM_WINDOW as usize);
+        let wanted = windows.saturating_sub(2).min(1024) * STREAM_WINDOW as usize;
+        let before = self.unread.bytes();
+        if wanted < before {
+            self.unread.release();
+        }
+        self.unread.grow(wanted - self.unread.bytes());
+        let granted = self.unread.bytes();
+        if granted != before {
+            out_of_line(|| {
+                self.h2
+                    .set_target_window_size(CONNECTION_WINDOW + granted as u32)
+            });
+        }
+        granted != before
+    }
+
     fn record_activity(&mut self, busy: bool) {
         if busy {
             (self.served, self.responding, self.idle_deadline) = (true, true, None);
@@ -192,6 +250,7 @@ impl Connection<'_, '_, '_> {
             true => self
                 .idle_timeout
                 .max(self.shared.service.limits.write_timeout),
+            false if self.shared.has_grown() => self.idle_timeout.min(IN_TRANSIT),
             false => self.idle_timeout,
         };
         *self
@@ -220,7 +279,7 @@ impl Connection<'_, '_, '_> {
         out_of_line(|| self.h2.graceful_shutdown());
         (self.phase, self.idle_timeout, self.idle_deadline) =
             (Phase::GoingAway, idle_timeout, None);
-        self.socket.take_received();
+        self.inbound.lock().has_received = false;
     }
 
     /// This GOAWAY names the last stream that was served, so the peer can safely retry later ones.
@@ -230,7 +289,7 @@ impl Connection<'_, '_, '_> {
     }
 
     fn ending(&self) -> Ending {
-        if self.socket.take_received() || self.socket.response_end() > LARGE_OUTPUT {
+        if self.inbound.lock().has_received || self.socket.response_end() > LARGE_OUTPUT {
             Ending::Reading
         } else {
             Ending::Idle

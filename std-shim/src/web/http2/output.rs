@@ -15,8 +15,8 @@ use crate::cancel;
 use crate::future::block_on_within;
 use crate::reactor::Interest;
 use crate::serve::StallTimer;
+use crate::web::errors::write_timed_out;
 use crate::web::service::out_of_line;
-use crate::web::socket::Stalled;
 
 /// The most window that one stream asks for at a time, so that it leaves some for the others.
 pub(super) const MAX_RESERVATION: usize = 256 << 10;
@@ -118,9 +118,13 @@ impl<'a> Output<'a> {
             .map_err(|_| self.shared.socket.client_gone())
     }
 
-    pub(super) fn is_reset(&mut self) -> bool {
-        let cx = &mut Context::from_waker(Waker::noop());
-        self.stream.poll_reset(cx).is_ready()
+    /// Waits until h2 has written all that it has been given, which a reset would have it drop.
+    pub(super) fn flush(&mut self) -> io::Result<()> {
+        let tracking = Arc::<Mutex<Tracking>>::default();
+        let marker = Bytes::from_owner(Tracked(Bytes::new(), Arc::clone(&tracking)));
+        out_of_line(|| self.stream.send_data(marker, false))
+            .map_err(|_| self.shared.socket.client_gone())?;
+        self.wait(|_, cx| tracking.lock().poll_written(cx))
     }
 
     pub(super) fn reset(mut self, reason: Reason) {
@@ -173,7 +177,7 @@ impl<'a> Output<'a> {
                 timer = start_timer();
             } else if timer.has_expired(progress()) {
                 service.shutdown.record_loss();
-                return Err(Stalled.into());
+                return Err(write_timed_out());
             }
         }
     }

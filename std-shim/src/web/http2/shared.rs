@@ -7,24 +7,40 @@
 //! ended with no input left and all output written.
 
 use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use h2::{RecvStream, StreamId};
+use bytes::Bytes;
+use h2::server::SendResponse;
+use h2::{FlowControl, RecvStream, StreamId};
 use http::HeaderValue;
 use parking_lot::Mutex;
 
 use crate::reactor::Interest;
+use crate::web::departure::{Watched, Watcher};
 use crate::web::service::{Service, out_of_line};
-use crate::web::socket::PeerSocket;
+use crate::web::socket::Socket;
+use crate::web::transport::Transport;
 
 /// Handlers may go on after they have answered. A connection can have this many of those, besides
 /// one for each stream, before it refuses new streams.
 const SPARE_HANDLERS: u32 = 64;
+/// h2 keeps a slot of about 200 bytes for each frame that has ever waited at one time. A connection on
+/// which this many small frames have had to wait is closed as soon as it is idle.
+const MANY_FRAMES: usize = 1024;
+const SMALL_FRAME: usize = 256;
+
+pub(super) type Head = Arc<Mutex<SendResponse<Bytes>>>;
 
 pub(super) struct Shared<'a> {
     pub(super) service: &'a Service,
-    pub(super) socket: &'a PeerSocket<'a>,
+    pub(super) socket: &'a Socket,
+    watcher: Option<Watcher>,
+    /// The streams of streaming handlers. h2 wakes only a writer for a reset, so the connection looks.
+    watched: Mutex<HashMap<StreamId, (Head, FlowControl, Arc<Watched>)>>,
+    small_frames: AtomicUsize,
     state: Mutex<State>,
     /// The bodies that handlers have dropped. Left unread, they would use up the connection's window.
     ignored: Mutex<HashMap<StreamId, RecvStream>>,
@@ -50,10 +66,13 @@ struct State {
 }
 
 impl<'a> Shared<'a> {
-    pub(super) fn new(service: &'a Service, socket: &'a PeerSocket<'a>) -> Self {
+    pub(super) fn new(service: &'a Service, transport: &'a Transport) -> Self {
         Self {
             service,
-            socket,
+            socket: &transport.socket,
+            watcher: service.watcher(transport),
+            watched: Mutex::default(),
+            small_frames: AtomicUsize::new(0),
             state: Mutex::default(),
             ignored: Mutex::default(),
         }
@@ -116,6 +135,61 @@ impl<'a> Shared<'a> {
         })
     }
 
+    /// Has the caller cancelled when its client leaves, until [`unwatch`](Self::unwatch).
+    pub(super) fn watch(
+        &self,
+        stream: StreamId,
+        head: &Head,
+        body: &mut RecvStream,
+    ) -> Option<Arc<Watched>> {
+        let watched = self.watcher.as_ref()?.add_caller();
+        // From now, so that a reset that comes before the handler is called is not missed.
+        watched.owes_answer.store(true, Relaxed);
+        self.watched.lock().insert(
+            stream,
+            (head.clone(), body.flow_control().clone(), watched.clone()),
+        );
+        if body.flow_control().used_capacity() > 0 {
+            self.request_round();
+        }
+        Some(watched)
+    }
+
+    pub(super) fn unwatch(&self, stream: StreamId) {
+        out_of_line(|| self.watched.lock().remove(&stream));
+    }
+
+    pub(super) fn abandon_streams(&self, is_gone: fn(&Head) -> bool) {
+        let streams = self.watched.lock();
+        let gone = streams
+            .values()
+            .filter(|(head, _, watched)| watched.owes_answer.load(Relaxed) && is_gone(head));
+        gone.for_each(|(.., watched)| watched.abandon());
+    }
+
+    /// What has arrived for streaming handlers, and has yet to be read.
+    pub(super) fn unread_bytes(&self) -> usize {
+        out_of_line(|| {
+            self.watched
+                .lock()
+                .values()
+                .map(|(_, body, _)| body.used_capacity())
+                .sum()
+        })
+    }
+
+    /// Gives the window that a frame of `body` has used back to the client.
+    pub(super) fn release(&self, body: &mut RecvStream, length: usize) {
+        let _ = body.flow_control().release_capacity(length);
+        if length < SMALL_FRAME && body.flow_control().used_capacity() > 8 * length {
+            self.small_frames.fetch_add(1, Relaxed);
+        }
+    }
+
+    pub(super) fn has_grown(&self) -> bool {
+        self.small_frames.load(Relaxed) >= MANY_FRAMES
+    }
+
     /// Has the connection's task discard the body, until it is [taken back](Self::take_ignored).
     pub(super) fn ignore(&self, stream: StreamId, body: RecvStream) {
         self.ignored.lock().insert(stream, body);
@@ -130,7 +204,7 @@ impl<'a> Shared<'a> {
     pub(super) fn discard_ignored_bodies(&self, cx: &mut Context<'_>) {
         let mut is_unfinished = |body: &mut RecvStream| loop {
             match body.poll_data(cx) {
-                Poll::Ready(Some(Ok(data))) => _ = body.flow_control().release_capacity(data.len()),
+                Poll::Ready(Some(Ok(data))) => self.release(body, data.len()),
                 polled => return polled.is_pending(),
             }
         };

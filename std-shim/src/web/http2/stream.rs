@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::io::{self, Read};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Buf, Bytes};
@@ -13,12 +14,13 @@ use http::{HeaderMap, Method, StatusCode};
 use parking_lot::Mutex;
 
 use super::output::{MAX_RESERVATION, Output};
-use super::shared::{Admission, Counted, PeerWait, Shared};
+use super::shared::{Admission, Counted, Head, PeerWait, Shared};
 use crate::future::block_on_within;
 use crate::reactor::Interest;
 use crate::thread::{self, Scope};
-use crate::web::exchange::{self, Chunk, Wire, body_cut_short, body_discarded};
-use crate::web::service::{out_of_line, peer_addr, set_peer_addr};
+use crate::web::errors::{body_cut_short, body_discarded, body_malformed};
+use crate::web::exchange::{self, Chunk, Wire};
+use crate::web::service::{CLIENT, out_of_line, poll_once};
 use crate::web::socket::IN_TRANSIT;
 use crate::web::{Response, message};
 use crate::{Deadline, WaitError};
@@ -28,8 +30,12 @@ pub(super) fn start<'scope, 'env>(
     scope: &'scope Scope<'scope, 'env>,
     shared: &'env Shared<'env>,
     request: http::Request<RecvStream>,
-    mut reply: SendResponse<Bytes>,
+    reply: SendResponse<Bytes>,
 ) {
+    let reply = Arc::new(Mutex::new(reply));
+    if is_reset(&reply) {
+        return out_of_line(move || drop((request, reply)));
+    }
     let Some(Admission {
         task,
         handler,
@@ -37,15 +43,15 @@ pub(super) fn start<'scope, 'env>(
     }) = shared.admit()
     else {
         return out_of_line(move || {
-            reply.send_reset(Reason::REFUSED_STREAM);
-            drop(request);
+            reply.lock().send_reset(Reason::REFUSED_STREAM);
+            drop((request, reply));
         });
     };
-    let peer = peer_addr();
+    let client = CLIENT.with(|client| client.borrow().clone());
     // If no task can be started, dropping the stream resets it.
     let spawned = thread::Builder::new().spawn_scoped(scope, move || {
         let _task = task;
-        set_peer_addr(peer);
+        CLIENT.with(|own| own.replace(client));
         let (head, body) = request.into_parts();
         let stream = out_of_line(|| Stream::new(shared, &head, body, reply, unanswered));
         stream.run(head, handler);
@@ -56,10 +62,20 @@ pub(super) fn start<'scope, 'env>(
     }
 }
 
+/// Once the head has been sent this says that it is the wrong call to make, unless there is a reset. So
+/// it never displaces the waker of a writer.
+pub(super) fn is_reset(head: &Head) -> bool {
+    match poll_once(|cx| head.lock().poll_reset(cx)) {
+        Poll::Ready(Err(error)) => error.is_io() || error.reason().is_some(),
+        polled => polled.is_ready(),
+    }
+}
+
 /// The locks are never held during a wait. `input` is locked before `reply`.
 struct Stream<'a> {
     shared: &'a Shared<'a>,
     id: StreamId,
+    head: Head,
     is_head: bool,
     is_connect: bool,
     input: Mutex<Input<'a>>,
@@ -75,7 +91,6 @@ struct Input<'a> {
 }
 
 struct Reply<'a> {
-    head: SendResponse<Bytes>,
     awaits_continue: bool,
     /// From the head to the end of the response, except while the writer has taken it.
     output: Option<Output<'a>>,
@@ -88,17 +103,17 @@ impl<'a> Stream<'a> {
         shared: &'a Shared<'a>,
         head: &Parts,
         body: RecvStream,
-        reply: SendResponse<Bytes>,
+        reply: Head,
         unanswered: Counted<'a>,
     ) -> Self {
-        let id = reply.stream_id();
+        let id = reply.lock().stream_id();
         Self {
             shared,
             id,
+            head: reply,
             is_head: head.method == Method::HEAD,
             is_connect: head.method == Method::CONNECT,
             reply: Mutex::new(Reply {
-                head: reply,
                 awaits_continue: message::expects_continue(head) && !body.is_end_stream(),
                 output: None,
                 unanswered: Some(unanswered),
@@ -120,9 +135,17 @@ impl<'a> Stream<'a> {
             true => declared.filter(|&length| length > 0),
             false => Some(0),
         };
+        let watched = out_of_line(|| {
+            self.input
+                .lock()
+                .body
+                .as_mut()
+                .and_then(|body| self.shared.watch(self.id, &self.head, body))
+        });
         if self.check_client().is_ok() {
-            exchange::run(self, self.shared.service, head, length);
+            exchange::run(self, self.shared.service, watched.as_deref(), head, length);
         }
+        self.shared.unwatch(self.id);
         drop(handler);
 
         let mut reply = self.reply.lock();
@@ -132,7 +155,8 @@ impl<'a> Stream<'a> {
         let ignored = self.shared.take_ignored(self.id);
         let body = ignored.or_else(|| self.input.lock().body.take());
         match (unfinished, body) {
-            (Some(output), body) => {
+            (Some(mut output), body) => {
+                let _ = output.flush();
                 output.reset(match is_tunnel {
                     true => Reason::CONNECT_ERROR,
                     false => Reason::INTERNAL_ERROR,
@@ -177,8 +201,9 @@ impl<'a> Stream<'a> {
         out_of_line(|| {
             let mut reply = self.reply.lock();
             reply.awaits_continue = false;
-            let sent = reply
+            let sent = self
                 .head
+                .lock()
                 .send_response(Response::from_parts(head, ()), is_last);
             let stream = sent.map_err(|_| self.shared.socket.client_gone())?;
             reply.output = (!is_last).then(|| Output::new(self.shared, stream));
@@ -203,6 +228,15 @@ impl<'a> Stream<'a> {
         sent
     }
 
+    fn invite_body(&self) {
+        let mut reply = self.reply.lock();
+        if std::mem::take(&mut reply.awaits_continue) {
+            let mut interim = Response::new(());
+            *interim.status_mut() = StatusCode::CONTINUE;
+            let _ = out_of_line(|| self.head.lock().send_informational(interim));
+        }
+    }
+
     /// Comes before the response's last frame, on seeing which the peer may open another stream.
     fn begin_last_write(&self) {
         self.reply.lock().unanswered = None;
@@ -213,9 +247,10 @@ impl<'a> Stream<'a> {
 impl Input<'_> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Chunk>> {
         let body = self.body.as_mut().ok_or_else(body_discarded)?;
+        let shared = self.wait.shared;
         let next = self.wait.poll(cx, |cx| match ready!(body.poll_data(cx)) {
             Some(data) => Poll::Ready(data.map(|data| {
-                let _ = body.flow_control().release_capacity(data.len());
+                shared.release(body, data.len());
                 Chunk::Data(data)
             })),
             None => (body.poll_trailers(cx)).map_ok(|trailers| Chunk::End { trailers }),
@@ -223,28 +258,17 @@ impl Input<'_> {
         Poll::Ready(match ready!(next) {
             Some(Ok(chunk)) => Ok(chunk),
             Some(Err(error)) if error.is_reset() && error.is_library() => {
-                let cause = format!("the request's body is malformed: {error}");
-                Err(io::Error::new(io::ErrorKind::InvalidData, cause))
+                Err(body_malformed(error))
             }
-            _ if self.wait.shared.socket.is_cancelled() => Err(WaitError::Cancelled.into()),
+            _ if shared.socket.is_cancelled() => Err(WaitError::Cancelled.into()),
             Some(Err(_)) | None => Err(body_cut_short()),
         })
     }
 }
 
-impl Reply<'_> {
-    fn invite_body(&mut self) {
-        if std::mem::take(&mut self.awaits_continue) {
-            let mut interim = Response::new(());
-            *interim.status_mut() = StatusCode::CONTINUE;
-            let _ = out_of_line(|| self.head.send_informational(interim));
-        }
-    }
-}
-
 impl Wire for Stream<'_> {
     fn poll_body(&self, cx: &mut Context<'_>) -> Poll<io::Result<Chunk>> {
-        self.reply.lock().invite_body();
+        self.invite_body();
         self.input.lock().poll(cx)
     }
 
@@ -267,15 +291,7 @@ impl Wire for Stream<'_> {
     }
 
     fn check_client(&self) -> io::Result<()> {
-        let cx = &mut Context::from_waker(Waker::noop());
-        let is_reset = out_of_line(|| {
-            let reply = &mut *self.reply.lock();
-            match &mut reply.output {
-                Some(output) => output.is_reset(),
-                None => reply.head.poll_reset(cx).is_ready(),
-            }
-        });
-        if is_reset || self.shared.socket.is_reset() {
+        if is_reset(&self.head) {
             return Err(self.shared.socket.client_gone());
         }
         Ok(())
@@ -300,13 +316,15 @@ impl Wire for Stream<'_> {
     fn start(&self, head: Response<()>) -> io::Result<()> {
         if head.status().is_success() {
             // The handler may yet read the body, and `100 Continue` cannot follow the head.
-            self.reply.lock().invite_body();
+            self.invite_body();
         }
         self.send_head(head, false)
     }
 
-    fn write(&self, data: Bytes) -> io::Result<()> {
-        self.with_output(false, |output| output.send(data, false))
+    fn write(&self, data: &[u8]) -> io::Result<()> {
+        self.with_output(false, |output| {
+            output.send(Bytes::copy_from_slice(data), false)
+        })
     }
 
     /// The connection's task does the writing, and it may be waiting for this worker.
@@ -342,9 +360,8 @@ impl Wire for Stream<'_> {
     }
 
     fn write_upgraded(&self, buf: &[u8]) -> io::Result<usize> {
-        self.check_client()?;
         let buf = &buf[..buf.len().min(MAX_RESERVATION)];
-        self.write_borrowed(buf).map(|()| buf.len())
+        self.write(buf).map(|()| buf.len())
     }
 
     fn finish_upgraded(&self) -> io::Result<()> {
