@@ -148,6 +148,16 @@ pub unsafe fn turn_unscoped(runtime: &crate::LocalRuntime, limit: Deadline) -> s
     runtime.worker.turn(limit)
 }
 
+/// The first multiple of `step` from `deadline`, so that many timers can be due at one instant.
+pub fn round_up(deadline: Deadline, step: std::time::Duration) -> Deadline {
+    let nanos = deadline
+        .as_nanos()
+        .checked_next_multiple_of(step.as_nanos() as u64);
+    nanos.map_or(deadline, |nanos| {
+        Deadline::PAST.plus(std::time::Duration::from_nanos(nanos))
+    })
+}
+
 /// A deadline as a number that C can keep. Zero is [`Deadline::NEVER`].
 pub fn deadline_to_bits(deadline: Deadline) -> u64 {
     !deadline.as_nanos()

@@ -1,50 +1,77 @@
-//! Gives back the memory that an idle connection's requests have touched.
+//! The timer of a connection that waits for a request. It also gives back the memory that earlier
+//! requests have touched.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use sapwood_runtime::internal::{round_up, trim_stack};
+
 use crate::Deadline;
 use crate::future::Sleep;
 
-/// Many connections make a request or two and then fall silent, so the first trim comes soon.
+/// Many connections make a request or two and then fall silent, so their trim comes soon.
 const FIRST_DELAY: Duration = Duration::from_millis(20);
+const FEW_REQUESTS: u8 = 2;
 /// A trim costs a system call and some page faults, so a connection that comes back pays it rarely.
-const LATER_DELAY: Duration = Duration::from_secs(1);
+/// These fall on the same instants for all, since a poller pays for each timer that is nearly due.
+const LATER_DELAY: Duration = Duration::from_millis(500);
 
-pub(super) struct Trimmer {
-    delay: Duration,
+pub(super) struct IdleTimer {
     timer: Sleep,
-    is_timing: bool,
+    requests: u8,
+    /// Whether there has been a request since `trim_at` was set.
+    was_active: bool,
+    trim_at: Deadline,
 }
 
-impl Trimmer {
+impl IdleTimer {
     pub(super) fn new() -> Self {
         Self {
-            delay: FIRST_DELAY,
             timer: Sleep::until(Deadline::NEVER),
-            is_timing: false,
+            requests: 0,
+            was_active: true,
+            trim_at: Deadline::NEVER,
         }
     }
 
     pub(super) fn record_activity(&mut self) {
-        self.is_timing = false;
+        (self.requests, self.was_active) = (self.requests.saturating_add(1), true);
     }
 
-    /// Never ready. Call it last before parking, since a deeper call would touch the stack again.
-    pub(super) fn poll_idle<T>(
+    /// Ready at `deadline`. Call it last before parking, since a deeper call would touch the stack again.
+    pub(super) fn poll(
         &mut self,
         cx: &mut Context<'_>,
-        free_buffers: impl FnOnce(),
-    ) -> Poll<T> {
-        if !std::mem::replace(&mut self.is_timing, true) {
-            self.timer.reset(self.delay);
+        deadline: Deadline,
+        free_buffers: impl Fn(),
+    ) -> Poll<()> {
+        if self.was_active && self.trim_at == Deadline::NEVER {
+            self.plan_trim();
         }
-        if Pin::new(&mut self.timer).poll(cx).is_ready() {
-            (self.delay, self.is_timing) = (LATER_DELAY, false);
+        loop {
+            self.timer.reset(deadline.min(self.trim_at));
+            std::task::ready!(Pin::new(&mut self.timer).poll(cx));
+            if deadline <= self.trim_at {
+                return Poll::Ready(());
+            } else if self.was_active {
+                self.plan_trim();
+                continue;
+            }
+            self.trim_at = Deadline::NEVER;
+            self.timer.reset(deadline);
+            let polled = Pin::new(&mut self.timer).poll(cx);
             free_buffers();
-            sapwood_runtime::internal::trim_stack();
+            trim_stack();
+            return polled;
         }
-        Poll::Pending
+    }
+
+    fn plan_trim(&mut self) {
+        self.was_active = false;
+        self.trim_at = match self.requests {
+            ..=FEW_REQUESTS => Deadline::after(FIRST_DELAY),
+            _ => round_up(Deadline::after(LATER_DELAY), LATER_DELAY),
+        };
     }
 }

@@ -16,11 +16,11 @@ use sapwood_runtime::internal::ShortLock;
 
 use self::codec::{Codec, Desk, Extent};
 use super::departure::Watched;
-use super::idle::Trimmer;
+use super::idle::IdleTimer;
 use super::service::Service;
 use super::socket::IN_TRANSIT;
 use super::transport::Transport;
-use crate::future::{Sleep, block_on_within};
+use crate::future::block_on_within;
 use crate::serve::{Ending, Requested};
 use crate::{Deadline, cancel};
 
@@ -54,9 +54,8 @@ struct Connection<'a> {
     deadline: Option<Deadline>,
     /// When a drain gives up on a silent peer.
     last_call: Option<Deadline>,
-    timeout: Sleep,
     drain: Requested<'a>,
-    trimmer: Trimmer,
+    timer: IdleTimer,
 }
 
 #[inline(never)]
@@ -69,11 +68,17 @@ pub(super) fn serve(transport: &Transport, service: &Service) -> Ending {
         desk: &desk,
         watched,
     });
-    let served = poll_fn(|cx| match connection.poll(cx) {
-        Poll::Pending if connection.phase != Phase::Head => {
-            (connection.trimmer).poll_idle(cx, || desk.lock().input.shrink(0))
+    let served = poll_fn(|cx| {
+        if let Poll::Ready(ending) = connection.poll(cx) {
+            return Poll::Ready(ending);
         }
-        polled => polled,
+        let deadline = connection.deadline(cx);
+        ready!(
+            connection
+                .timer
+                .poll(cx, deadline, || desk.lock().input.shrink(0))
+        );
+        Poll::Ready(Ending::Idle)
     });
     block_on_within(Deadline::NEVER, served).unwrap_or(Ending::Idle)
 }
@@ -87,9 +92,8 @@ impl<'a> Connection<'a> {
             phase: Phase::Silent,
             deadline: Some(Deadline::after(link.service.limits.head_timeout)),
             last_call: None,
-            timeout: Sleep::until(Deadline::NEVER),
             drain: link.service.shutdown.when_requested(),
-            trimmer: Trimmer::new(),
+            timer: IdleTimer::new(),
             link,
         })
     }
@@ -98,17 +102,16 @@ impl<'a> Connection<'a> {
     #[inline(never)]
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Ending> {
         loop {
-            let ending = match self.poll_head(cx) {
-                Poll::Ready(Ok(request)) => wire::answer(&self.link, &mut self.codec, request),
-                Poll::Ready(Err(ending)) => return Poll::Ready(ending),
-                Poll::Pending => return self.poll_deadline(cx),
+            let ending = match ready!(self.poll_head(cx)) {
+                Ok(request) => wire::answer(&self.link, &mut self.codec, request),
+                Err(ending) => return Poll::Ready(ending),
             };
             self.link.transport.socket.mark_response_end();
             if let Some(ending) = ending.or(cancel::requested().then_some(Ending::Idle)) {
                 return Poll::Ready(ending);
             }
             (self.phase, self.deadline) = (Phase::Idle, None);
-            self.trimmer.record_activity();
+            self.timer.record_activity();
             sapwood_runtime::reactor::spend_budget();
         }
     }
@@ -155,8 +158,8 @@ impl<'a> Connection<'a> {
         }
     }
 
-    /// Ready when the phase has lasted too long.
-    fn poll_deadline(&mut self, cx: &mut Context<'_>) -> Poll<Ending> {
+    /// When the phase will have lasted too long. A drain may change that, and then wakes the caller.
+    fn deadline(&mut self, cx: &mut Context<'_>) -> Deadline {
         let limits = &self.link.service.limits;
         let deadline = *self.deadline.get_or_insert_with(|| match self.phase {
             Phase::Idle => Deadline::after(limits.idle_timeout),
@@ -169,12 +172,11 @@ impl<'a> Connection<'a> {
                 .last_call
                 .get_or_insert_with(|| Deadline::after(IN_TRANSIT))
         };
-        self.timeout.reset(match self.phase {
+        match self.phase {
             // The reactor may have yet to report it.
             Phase::Idle if is_draining && !peer.has_input() => Deadline::now(),
             Phase::Idle | Phase::Silent if is_draining => deadline.min(last_call()),
             _ => deadline,
-        });
-        Pin::new(&mut self.timeout).poll(cx).map(|()| Ending::Idle)
+        }
     }
 }

@@ -23,7 +23,7 @@ use parking_lot::Mutex;
 use self::port::{INPUT_PER_ROUND, Inbound, Port};
 use self::shared::Shared;
 use super::budget::Share;
-use super::idle::Trimmer;
+use super::idle::IdleTimer;
 use super::service::{Service, out_of_line};
 use super::socket::{IN_TRANSIT, Socket, await_peer};
 use super::transport::Transport;
@@ -134,7 +134,7 @@ impl Connection<'_, '_> {
         let (socket, service) = (self.socket, self.shared.service);
         let mut drain = pin!(service.shutdown.when_requested());
         let mut timeout = Sleep::until(Deadline::NEVER);
-        let mut trimmer = Trimmer::new();
+        let mut idle = IdleTimer::new();
         let driven = poll_fn(|cx| {
             loop {
                 if self.phase == Phase::Open && drain.as_mut().poll(cx).is_ready() {
@@ -178,15 +178,13 @@ impl Connection<'_, '_> {
                     return Poll::Ready(self.ending());
                 } else if busy {
                     // The streams keep their own deadlines.
-                    trimmer.record_activity();
+                    idle.record_activity();
                     return Poll::Pending;
                 } else if has_ended {
                     self.close();
                 } else {
-                    timeout.reset(self.idle_deadline());
-                    if Pin::new(&mut timeout).poll(cx).is_pending() {
-                        return trimmer.poll_idle(cx, || self.inbound.lock().buffer.shrink(0));
-                    }
+                    let deadline = self.idle_deadline();
+                    ready!(idle.poll(cx, deadline, || self.inbound.lock().buffer.shrink(0)));
                     self.on_idle_timeout();
                 }
             }

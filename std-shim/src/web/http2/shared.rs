@@ -33,13 +33,14 @@ const MANY_FRAMES: usize = 1024;
 const SMALL_FRAME: usize = 256;
 
 pub(super) type Head = Arc<Mutex<SendResponse<Bytes>>>;
+type WatchedStream = (Head, FlowControl, Arc<Watched>);
 
 pub(super) struct Shared<'a> {
     pub(super) service: &'a Service,
     pub(super) socket: &'a Socket,
     watcher: Option<Watcher>,
     /// The streams of streaming handlers. h2 wakes only a writer for a reset, so the connection looks.
-    watched: Mutex<HashMap<StreamId, (Head, FlowControl, Arc<Watched>)>>,
+    watched: Mutex<HashMap<StreamId, WatchedStream>>,
     small_frames: AtomicUsize,
     state: Mutex<State>,
     /// The bodies that handlers have dropped. Left unread, they would use up the connection's window.
