@@ -158,13 +158,11 @@ impl Driver {
 
     /// The driver that should watch a descriptor for the caller, which is on this one's thread.
     ///
-    /// While that has few and the first worker sleeps, a task that can move chooses the first's. So
+    /// While the first worker sleeps, a task that can move chooses the first's. So
     /// a light load gathers there, and tasks that talk through sockets wake no other core.
     pub(super) fn for_descriptors(self: &Arc<Self>) -> &Arc<Driver> {
-        const FEW: usize = 4;
         let can_move = || current::peek_task(|task| !task.affinity.is_bound()) == Some(true);
-        let gathers =
-            |first: &&Arc<Driver>| self.watched() <= FEW && first.sleeper.is_locked() && can_move();
+        let gathers = |first: &&Arc<Driver>| first.sleeper.is_locked() && can_move();
         let first = self.first.as_ref().filter(gathers);
         first.or(self.lender.as_ref()).unwrap_or(self)
     }

@@ -11,9 +11,9 @@ use crate::world;
 use std::cell::Cell;
 use std::time::Duration;
 
-/// About what it costs to move a task to another core. A stolen task that runs for less than this
-/// was not worth stealing.
-const STEAL_COST: Duration = Duration::from_micros(3);
+/// About what it costs to wake a core, move a task's stack to it and let it sleep again. A theft that
+/// yields less work than this was not worth making.
+const STEAL_COST: Duration = Duration::from_micros(30);
 
 /// The nap before a search, by how many in a row have not been worth their cost. The worker counts
 /// as searching meanwhile, so a stream of tiny tasks does not pay for a wake each.

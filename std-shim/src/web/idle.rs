@@ -1,4 +1,4 @@
-//! The timer of a connection that waits for a request. It also gives back the memory that earlier
+//! The timer of a connection that waits for a request. It also gives back the stack that earlier
 //! requests have touched.
 
 use std::pin::Pin;
@@ -40,12 +40,7 @@ impl IdleTimer {
     }
 
     /// Ready at `deadline`. Call it last before parking, since a deeper call would touch the stack again.
-    pub(super) fn poll(
-        &mut self,
-        cx: &mut Context<'_>,
-        deadline: Deadline,
-        free_buffers: impl Fn(),
-    ) -> Poll<()> {
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>, deadline: Deadline) -> Poll<()> {
         if self.was_active && self.trim_at == Deadline::NEVER {
             self.plan_trim();
         }
@@ -61,7 +56,6 @@ impl IdleTimer {
             self.trim_at = Deadline::NEVER;
             self.timer.reset(deadline);
             let polled = Pin::new(&mut self.timer).poll(cx);
-            free_buffers();
             trim_stack();
             return polled;
         }

@@ -67,6 +67,7 @@ mod http2;
 mod identity;
 mod idle;
 mod message;
+mod read_buffer;
 mod request_body;
 mod responder;
 mod response_body;

@@ -350,6 +350,7 @@ impl<L: Listener> Server<L> {
             is_streaming,
             on_error: self.on_error.0,
             budget: Budget::new(self.limits.buffered_bytes()),
+            spares: Arc::default(),
             limits: self.limits,
             shutdown: self.accept.shutdown().clone(),
         };
@@ -372,6 +373,7 @@ impl Protocol {
         };
         let transport = Transport {
             socket,
+            spares: service.spares.clone(),
             #[cfg(feature = "tls")]
             tls,
         };

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::budget::Budget;
 use super::departure::Watcher;
-use super::transport::Transport;
+use super::transport::{SpareBuffers, Transport};
 use super::{Responder, StreamingRequest};
 use crate::serve::Shutdown;
 
@@ -44,6 +44,7 @@ pub(super) struct Service {
     pub(super) on_error: Option<ErrorHook>,
     pub(super) limits: Limits,
     pub(super) budget: Budget,
+    pub(super) spares: SpareBuffers,
     pub(super) shutdown: Shutdown,
 }
 

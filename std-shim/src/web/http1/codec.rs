@@ -26,11 +26,14 @@ use hyper::server::conn::http1::{Builder, Connection};
 use sapwood_runtime::internal::ShortLock;
 
 use crate::web::Response;
+use crate::web::read_buffer::ReadBuffer;
 use crate::web::service::poll_once;
-use crate::web::transport::{ReadBuffer, Transport};
+use crate::web::transport::Transport;
 
-/// hyper's buffer doubles, and never shrinks, once a read gives it 8 KiB.
-const MAX_PIECE: usize = (8 << 10) - 1;
+/// hyper's buffer doubles, and never shrinks, once a read fills it. Of pages that a piece has not
+/// touched, an idle connection keeps nothing.
+const HYPER_BUFFER: usize = 8 << 10;
+const MAX_PIECE: usize = HYPER_BUFFER / 2;
 
 /// What hyper and its caller leave for each other. They take turns, so the lock is never contended.
 #[derive(Default)]
@@ -123,7 +126,7 @@ impl<'a> Codec<'a> {
             .header_read_timeout(None)
             .writev(true)
             .max_header_size(head_bytes)
-            .max_buf_size(head_bytes.saturating_add(2 * MAX_PIECE))
+            .max_buf_size(head_bytes.saturating_add(2 * HYPER_BUFFER))
             .serve_connection(Port(desk), Port(desk));
         Self {
             hyper,

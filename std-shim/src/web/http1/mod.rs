@@ -24,9 +24,6 @@ use crate::future::block_on_within;
 use crate::serve::{Ending, Requested};
 use crate::{Deadline, cancel};
 
-/// The largest read buffer that is kept for the next request.
-const KEPT_BUFFER: usize = 16 << 10;
-
 /// What the connection is waiting for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -73,12 +70,7 @@ pub(super) fn serve(transport: &Transport, service: &Service) -> Ending {
             return Poll::Ready(ending);
         }
         let deadline = connection.deadline(cx);
-        ready!(
-            connection
-                .timer
-                .poll(cx, deadline, || desk.lock().input.shrink(0))
-        );
-        Poll::Ready(Ending::Idle)
+        connection.timer.poll(cx, deadline).map(|()| Ending::Idle)
     });
     block_on_within(Deadline::NEVER, served).unwrap_or(Ending::Idle)
 }
@@ -123,6 +115,7 @@ impl<'a> Connection<'a> {
         loop {
             let mut held = desk.lock();
             if let Some(request) = held.request.take() {
+                held.input.release(transport);
                 return Poll::Ready(Ok(request));
             } else if self.codec.outcome.is_some() {
                 drop(held);
@@ -133,7 +126,6 @@ impl<'a> Connection<'a> {
                 transport.socket.mark_response_end();
                 return Poll::Ready(Err(Ending::Rejected));
             }
-            held.input.shrink(KEPT_BUFFER);
             if ready!(held.input.poll_fill(transport, cx)).is_err()
                 || held.input.unread().is_empty()
             {

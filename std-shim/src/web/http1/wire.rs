@@ -103,6 +103,7 @@ impl State<'_, '_> {
             || self.body.as_ref().is_some_and(Body::is_end_stream)
         {
             (self.body, self.has_failed) = (None, chunk.is_err());
+            link.desk.lock().input.release(link.transport);
         }
         Poll::Ready(chunk)
     }
@@ -306,7 +307,7 @@ impl Wire for Http1<'_, '_> {
     fn poll_upgraded(&self, cx: &mut Context<'_>, buf: &mut [u8]) -> Poll<io::Result<usize>> {
         let input = &mut self.link.desk.lock().input;
         let length = io::Read::read(&mut input.take(buf.len()), buf)?;
-        input.shrink(0);
+        input.release(self.link.transport);
         match length {
             0 => self.link.transport.poll_read(cx, buf).map_err(from_client),
             _ => Poll::Ready(Ok(length)),

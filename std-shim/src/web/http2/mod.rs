@@ -184,7 +184,7 @@ impl Connection<'_, '_> {
                     self.close();
                 } else {
                     let deadline = self.idle_deadline();
-                    ready!(idle.poll(cx, deadline, || self.inbound.lock().buffer.shrink(0)));
+                    ready!(idle.poll(cx, deadline));
                     self.on_idle_timeout();
                 }
             }

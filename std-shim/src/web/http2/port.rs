@@ -7,7 +7,8 @@ use std::task::{Context, Poll, ready};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::web::transport::{ReadBuffer, Transport};
+use crate::web::read_buffer::ReadBuffer;
+use crate::web::transport::Transport;
 
 /// The most that h2 is given in one round. It reads all that it can before it hands over a request,
 /// so this bounds what piles up meanwhile, and lets the connection keep its deadlines.
