@@ -26,7 +26,8 @@ use super::shutdown::Registration;
 use super::{Cap, Counters, Peer, Shutdown, reaper};
 use crate::raw_socket::Socket;
 
-type ErrorHook = Arc<dyn Fn(&io::Error) + Send + Sync>;
+/// What [`Builder::on_error`](super::Builder::on_error) was given.
+pub type ErrorHook = Arc<dyn Fn(&io::Error) + Send + Sync>;
 type TaskBuilder = Arc<dyn Fn() -> thread::Builder + Send + Sync>;
 
 #[derive(Clone)]

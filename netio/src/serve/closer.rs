@@ -68,7 +68,7 @@ impl Closer {
         let closer = Arc::new(Self { is_tcp, state });
         let hold = Hold(Arc::clone(&closer));
         let socket = Descriptor::with_closer(socket, |socket, usage| hold.close(socket, usage));
-        Peer { socket, closer }
+        Peer::new(socket, closer)
     }
 
     pub(super) fn set_options(&self, options: LingerOptions) {

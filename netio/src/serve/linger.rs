@@ -53,11 +53,6 @@ pub enum Ending {
     Idle,
     /// The peer may be reading the last responses, and sends frames as it does.
     Reading,
-    /// The peer has stopped taking its response, so there is no use in waiting again.
-    WriteTimeout,
-    /// Output that only the end of the connection delimits is incomplete. The socket has been
-    /// [set to reset](super::Peer::set_resets).
-    CutShort,
 }
 
 #[derive(Clone, Copy)]
@@ -107,17 +102,13 @@ impl LingerOptions {
     pub(super) fn after(ending: Ending, write_timeout: Duration, response_bytes: u64) -> Self {
         let reading_time = QUIET_PERIOD + Duration::from_secs(response_bytes / SLOWEST_READER);
         let sending_time = match ending {
-            Ending::Idle | Ending::Reading | Ending::WriteTimeout => Duration::ZERO,
+            Ending::Idle | Ending::Reading => Duration::ZERO,
             _ => Self::DEFAULT.max_input_time.min(write_timeout),
         };
         Self {
-            write_timeout: match ending {
-                Ending::WriteTimeout => Duration::ZERO,
-                _ => write_timeout,
-            },
+            write_timeout,
             expect_input: matches!(ending, Ending::Rejected | Ending::Reading),
             max_input_time: reading_time.min(MAX_READING_TIME).max(sending_time),
-            resets: ending == Ending::CutShort,
             ..Self::DEFAULT
         }
     }

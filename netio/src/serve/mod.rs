@@ -46,4 +46,7 @@ pub use listener::Listener;
 pub use server::{Builder, Server};
 pub use shutdown::{Requested, Shutdown};
 #[doc(hidden)]
-pub use {crate::raw_socket::Hangup, linger::Ending, peer::Peer, stall::StallTimer};
+pub use {
+    crate::raw_socket::Hangup, accept::ErrorHook, linger::Ending, peer::Onlooker, peer::Peer,
+    stall::StallTimer,
+};

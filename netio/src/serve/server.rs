@@ -167,6 +167,12 @@ impl<L: Listener> Server<L> {
         &self.settings.shutdown
     }
 
+    /// What [`Builder::on_error`] was given. For `web`; not a stable interface.
+    #[doc(hidden)]
+    pub fn error_hook(&self) -> Option<super::ErrorHook> {
+        self.settings.on_error.clone()
+    }
+
     /// This server's counts.
     pub fn counters(&self) -> Counters {
         self.counters.clone()

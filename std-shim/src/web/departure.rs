@@ -12,7 +12,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::future::Sleep;
-use crate::serve::{Hangup, Peer, StallTimer};
+use crate::serve::{Hangup, Onlooker, Peer, StallTimer};
 use crate::thread::{self, Thread};
 
 /// A handler may start, or start an event stream, after its client has hung up.
@@ -48,7 +48,7 @@ pub(super) struct Watcher(Arc<Lookout>);
 struct Lookout(Mutex<Option<State>>);
 
 struct State {
-    peer: Peer,
+    peer: Onlooker,
     idle_timeout: Duration,
     timer: Sleep,
     /// Each with the time for which it has made no progress since the end of input.
@@ -58,7 +58,7 @@ struct State {
 impl Watcher {
     pub(super) fn new(peer: &Peer, idle_timeout: Duration) -> Self {
         let lookout = Arc::new(Lookout(Mutex::new(Some(State {
-            peer: peer.clone(),
+            peer: peer.onlooker(),
             idle_timeout,
             timer: Sleep::until(Duration::ZERO),
             tasks: Vec::new(),

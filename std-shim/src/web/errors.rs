@@ -22,11 +22,6 @@ pub(super) fn client_fault(kind: ErrorKind, cause: impl ToString) -> io::Error {
     io::Error::new(kind, ClientFault(cause.to_string()))
 }
 
-/// Passes on an error from the client's socket.
-pub(super) fn from_client(error: io::Error) -> io::Error {
-    client_fault(error.kind(), error)
-}
-
 pub(super) fn client_gone() -> io::Error {
     client_fault(ErrorKind::BrokenPipe, "the client has gone")
 }

@@ -35,9 +35,9 @@ pub(super) enum Chunk {
 /// One task may read while another writes. The callers see to it that there is at most one of each.
 /// Reads are polled, and the caller gives them a deadline. Writes park, until the write timeout.
 ///
-/// A response is one call of `send`; or `start`, any number of `write`, and `finish`; or `upgrade`,
-/// any number of `write_upgraded`, and `finish_upgraded`. If the last call is never made or fails,
-/// the wire makes sure that the client can tell.
+/// A response is one call of `send`; or `start` or `upgrade`, any number of `write`, and `finish`. If the
+/// last call is never made or fails, the wire makes sure that the client can tell. After an upgrade, the
+/// other protocol's bytes take the place of both bodies.
 pub(super) trait Wire: Sync {
     fn poll_body(&self, cx: &mut Context<'_>) -> Poll<io::Result<Chunk>>;
     fn has_unread_body(&self) -> bool;
@@ -58,9 +58,6 @@ pub(super) trait Wire: Sync {
     fn finish(&self, data: Bytes, trailers: Option<HeaderMap>) -> io::Result<()>;
 
     fn upgrade(&self, head: Response<()>) -> io::Result<()>;
-    fn poll_upgraded(&self, cx: &mut Context<'_>, buf: &mut [u8]) -> Poll<io::Result<usize>>;
-    fn write_upgraded(&self, buf: &[u8]) -> io::Result<usize>;
-    fn finish_upgraded(&self) -> io::Result<()>;
 }
 
 /// What a request's head says about the responses that it can have.

@@ -73,7 +73,6 @@ mod responder;
 mod response_body;
 mod server;
 mod service;
-mod socket;
 #[cfg(feature = "tls")]
 mod tls;
 mod transport;

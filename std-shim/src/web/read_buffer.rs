@@ -5,7 +5,10 @@
 
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 use std::task::{Context, Poll};
+
+use parking_lot::Mutex;
 
 use super::transport::Transport;
 
@@ -14,8 +17,11 @@ const SMALL: usize = 1 << 10;
 const LARGE: usize = 128 << 10;
 const MOST_SPARES: usize = 16;
 
-#[derive(Default)]
+/// A clone of an empty one shares its large buffers. Freed instead, their pages would become part of
+/// idle connections.
+#[derive(Clone, Default)]
 pub(super) struct ReadBuffer {
+    spares: Arc<Mutex<Vec<Box<[u8]>>>>,
     small: Box<[u8]>,
     large: Option<Box<[u8]>>,
     unread: Range<usize>,
@@ -41,7 +47,7 @@ impl ReadBuffer {
     /// Reads if nothing is unread. If nothing is unread afterwards either, the input has ended.
     pub(super) fn poll_fill(
         &mut self,
-        transport: &Transport,
+        transport: &dyn Transport,
         cx: &mut Context<'_>,
     ) -> Poll<io::Result<()>> {
         if !self.unread.is_empty() {
@@ -49,22 +55,22 @@ impl ReadBuffer {
         } else if self.small.is_empty() {
             self.small = vec![0; SMALL].into();
         } else if self.last_read >= SMALL && self.large.is_none() {
-            let spare = transport.spares.lock().pop();
+            let spare = self.spares.lock().pop();
             self.large = spare.or_else(|| Some(vec![0; LARGE].into()));
         }
         let read = transport.poll_read(cx, self.large.as_mut().unwrap_or(&mut self.small));
         match read {
             Poll::Ready(Ok(length)) => (self.unread, self.last_read) = (0..length, length),
-            _ => self.release(transport),
+            _ => self.release(),
         }
         read.map_ok(drop)
     }
 
     /// Gives back the large buffer, unless it is in use.
-    pub(super) fn release(&mut self, transport: &Transport) {
+    pub(super) fn release(&mut self) {
         if let Some(large) = self.large.take_if(|_| self.unread.is_empty()) {
             self.unread = 0..0;
-            let mut spares = transport.spares.lock();
+            let mut spares = self.spares.lock();
             if spares.len() < MOST_SPARES {
                 spares.push(large);
             }

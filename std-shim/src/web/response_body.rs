@@ -15,7 +15,7 @@ use crate::Deadline;
 /// Small writes are gathered until they come to this. One of half this size goes by itself.
 const BATCH_SIZE: usize = 64 << 10;
 /// The most that one write takes.
-const MAX_WRITE: usize = 256 << 10;
+pub(super) const MAX_WRITE: usize = 256 << 10;
 /// A write is sent at once if nothing has been for this long. Only by sending does a slow writer
 /// find out that its client has gone.
 const MAX_SILENCE: Duration = Duration::from_millis(100);

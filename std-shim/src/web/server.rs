@@ -1,16 +1,15 @@
 //! A web server's settings, and the start of each of its connections.
 
+use std::io;
 use std::net::SocketAddr;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 use std::time::Duration;
-use std::{fmt, io};
 
 use bytes::Bytes;
 
 use super::budget::Budget;
 use super::errors::misuse;
-use super::service::{CLIENT, ErrorHook, Limits, Service};
-use super::socket::Socket;
+use super::service::{CLIENT, Limits, Service};
 use super::transport::Transport;
 use super::{Request, Responder, Response, StreamingRequest, http1, http2};
 use crate::net::{TcpListener, ToSocketAddrs};
@@ -28,15 +27,6 @@ enum Protocol {
     Tls(super::Tls),
 }
 
-#[derive(Clone, Default)]
-struct OnError(Option<ErrorHook>);
-
-impl fmt::Debug for OnError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.0.is_some() { "Some(..)" } else { "None" })
-    }
-}
-
 /// Settings for a [`Server`]. Unless told otherwise it speaks HTTP/1.1 without TLS.
 #[derive(Clone, Debug)]
 #[must_use = "a builder does nothing until it binds or adopts a listener"]
@@ -45,7 +35,6 @@ pub struct Builder {
     protocol: Protocol,
     cap: Option<Cap>,
     max_connections: usize,
-    on_error: OnError,
     limits: Limits,
 }
 
@@ -69,7 +58,6 @@ impl Builder {
             protocol: Protocol::Http1,
             cap: None,
             max_connections: 512,
-            on_error: OnError::default(),
             limits,
         }
     }
@@ -122,9 +110,7 @@ impl Builder {
     ///
     /// An error that only passes on a client's leaving, its bad request or a cancellation is left out.
     pub fn on_error(mut self, report: impl Fn(&io::Error) + Send + Sync + 'static) -> Self {
-        let report = Arc::new(report);
-        self.on_error.0 = Some(report.clone());
-        self.accept = self.accept.on_error(move |error| report(error));
+        self.accept = self.accept.on_error(report);
         self
     }
 
@@ -224,11 +210,9 @@ impl Builder {
     /// Refuses a setting with which the server would serve nobody.
     fn check(&self) -> io::Result<()> {
         let limits = &self.limits;
+        let is_capped_at_zero = self.cap.is_none() && self.max_connections == 0;
         let zeros = [
-            (
-                "max_connections",
-                self.cap.is_none() && self.max_connections == 0,
-            ),
+            ("max_connections", is_capped_at_zero),
             ("max_streams", limits.streams == 0),
             ("max_head_bytes", limits.head_bytes == 0),
             ("timeout and head_timeout", limits.head_timeout.is_zero()),
@@ -247,26 +231,18 @@ impl Builder {
         listen: impl FnOnce(serve::Builder) -> io::Result<serve::Server<L>>,
     ) -> io::Result<Server<L>> {
         self.check()?;
-        let Self {
-            mut accept,
-            protocol,
-            cap,
-            max_connections,
-            on_error,
-            limits,
-        } = self;
-        let cap = cap.unwrap_or_else(|| match protocol {
-            Protocol::H2c => Cap::wait(max_connections),
-            _ => Cap::refuse(max_connections),
+        let cap = self.cap.unwrap_or_else(|| match self.protocol {
+            Protocol::H2c => Cap::wait(self.max_connections),
+            _ => Cap::refuse(self.max_connections),
         });
-        if !matches!(protocol, Protocol::Http1) {
-            accept = accept.refusal(b"");
-        }
+        let accept = match self.protocol {
+            Protocol::Http1 => self.accept,
+            _ => self.accept.refusal(b""),
+        };
         Ok(Server {
             accept: listen(accept.cap(&cap))?,
-            protocol,
-            on_error,
-            limits,
+            protocol: self.protocol,
+            limits: self.limits,
         })
     }
 }
@@ -276,7 +252,6 @@ impl Builder {
 pub struct Server<L = TcpListener> {
     accept: serve::Server<L>,
     protocol: Protocol,
-    on_error: OnError,
     limits: Limits,
 }
 
@@ -348,9 +323,9 @@ impl<L: Listener> Server<L> {
         let service = Service {
             handler: Box::new(handler),
             is_streaming,
-            on_error: self.on_error.0,
+            on_error: self.accept.error_hook(),
             budget: Budget::new(self.limits.buffered_bytes()),
-            spares: Arc::default(),
+            read_buffer: Default::default(),
             limits: self.limits,
             shutdown: self.accept.shutdown().clone(),
         };
@@ -359,25 +334,20 @@ impl<L: Listener> Server<L> {
 }
 
 impl Protocol {
-    fn serve(&self, peer: Peer, service: &Service) {
+    fn serve(&self, mut peer: Peer, service: &Service) {
         CLIENT.with(|client| client.borrow_mut().addr = peer.addr());
-        let socket = Socket::new(peer, service.limits.write_timeout);
-        let is_http2 = matches!(self, Self::H2c);
-        #[cfg(feature = "tls")]
-        let (is_http2, tls) = match self {
-            Self::Tls(tls) => match tls.accept(&socket, service) {
-                Some(session) => (session.is_http2(), Some(session)),
-                None => return socket.end(serve::Ending::Idle),
-            },
-            _ => (is_http2, None),
+        peer.write_timeout = service.limits.write_timeout;
+        let speak = |transport: &dyn Transport, is_http2: bool| {
+            let serve = if is_http2 { http2::serve } else { http1::serve };
+            peer.end(serve(transport, service), || _ = transport.finish_output());
         };
-        let transport = Transport {
-            socket,
-            spares: service.spares.clone(),
+        match self {
             #[cfg(feature = "tls")]
-            tls,
-        };
-        let serve = if is_http2 { http2::serve } else { http1::serve };
-        transport.close(serve(&transport, service));
+            Self::Tls(tls) => match tls.accept(&peer, service) {
+                Some(session) => speak(&*session, session.is_http2()),
+                None => peer.end(serve::Ending::Idle, || {}),
+            },
+            _ => speak(&peer, matches!(self, Self::H2c)),
+        }
     }
 }

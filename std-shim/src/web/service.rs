@@ -3,15 +3,14 @@
 use std::cell::RefCell;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use super::budget::Budget;
 use super::departure::Watcher;
-use super::transport::{SpareBuffers, Transport};
+use super::read_buffer::ReadBuffer;
 use super::{Responder, StreamingRequest};
-use crate::serve::Shutdown;
+use crate::serve::{ErrorHook, Peer, Shutdown};
 
 /// What a peer is allowed.
 #[derive(Clone, Copy, Debug)]
@@ -35,7 +34,6 @@ impl Limits {
 }
 
 type Handler = dyn Fn(StreamingRequest<'_>, Responder<'_>) -> io::Result<()> + Send + Sync;
-pub(super) type ErrorHook = Arc<dyn Fn(&io::Error) + Send + Sync>;
 
 pub(super) struct Service {
     pub(super) handler: Box<Handler>,
@@ -44,14 +42,14 @@ pub(super) struct Service {
     pub(super) on_error: Option<ErrorHook>,
     pub(super) limits: Limits,
     pub(super) budget: Budget,
-    pub(super) spares: SpareBuffers,
+    pub(super) read_buffer: ReadBuffer,
     pub(super) shutdown: Shutdown,
 }
 
 impl Service {
     /// A whole-body handler has none, since it is never cut off in the middle of its work.
-    pub(super) fn watcher(&self, transport: &Transport) -> Option<Watcher> {
-        let new = || Watcher::new(&transport.socket.peer, self.limits.idle_timeout);
+    pub(super) fn watcher(&self, peer: &Peer) -> Option<Watcher> {
+        let new = || Watcher::new(peer, self.limits.idle_timeout);
         self.is_streaming.then(new)
     }
 }
@@ -75,7 +73,7 @@ pub(super) fn poll_once<R>(poll: impl FnOnce(&mut Context<'_>) -> Poll<R>) -> Po
 pub(super) struct Client {
     pub(super) addr: Option<SocketAddr>,
     #[cfg(feature = "tls")]
-    pub(super) certificates: Option<Arc<[rustls::pki_types::CertificateDer<'static>]>>,
+    pub(super) certificates: Option<std::sync::Arc<[rustls::pki_types::CertificateDer<'static>]>>,
 }
 
 crate::task_local! {

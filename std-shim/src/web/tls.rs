@@ -14,8 +14,9 @@ use rustls::{ServerConfig, ServerConnection};
 
 use super::identity;
 use super::service::{CLIENT, Service};
-use super::socket::{Socket, await_peer};
+use super::transport::{Transport, await_peer};
 use crate::Deadline;
+use crate::serve::Peer;
 
 /// The settings with which a server [speaks TLS](super::Builder::tls).
 ///
@@ -51,17 +52,16 @@ impl Tls {
         certificate: impl AsRef<Path>,
         key: impl AsRef<Path>,
     ) -> io::Result<Self> {
-        #[allow(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, but is light to build"
-        )]
+        #[allow(deprecated, reason = "ring is light to build")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let identity = identity::read(certificate.as_ref(), key.as_ref(), &provider)?;
-        let versions =
-            ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-        let config = versions.map_err(io::Error::other)?.with_no_client_auth();
+        let resolver = Arc::new(SingleCertAndKey::from(identity));
+        let config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .map_err(io::Error::other)?;
         Ok(config
-            .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
+            .with_no_client_auth()
+            .with_cert_resolver(resolver)
             .into())
     }
 
@@ -72,31 +72,23 @@ impl Tls {
 
     /// Runs the handshake. Not inlined, so that an idle connection's stack has no room for it.
     #[inline(never)]
-    pub(super) fn accept(&self, socket: &Socket, service: &Service) -> Option<Box<Session>> {
+    pub(super) fn accept<'a>(&self, peer: &'a Peer, service: &Service) -> Option<Box<Session<'a>>> {
         let mut tls = ServerConnection::new(Arc::clone(&self.0)).ok()?;
-        let (deadline, has_begun) = (
-            Deadline::after(service.limits.handshake_timeout),
-            Cell::new(false),
-        );
-        let mut poll = |cx: &mut Context<'_>| loop {
-            ready!(poll_send(&mut tls, socket, cx))?;
-            if !tls.is_handshaking() {
-                return Poll::Ready(Ok(()));
-            } else if ready!(poll_receive(&mut tls, socket, cx))? == 0 {
-                return Poll::Ready(Err(io::Error::from(ErrorKind::UnexpectedEof)));
+        let deadline = Deadline::after(service.limits.handshake_timeout);
+        let has_begun = Cell::new(false);
+        let handshake = |cx: &mut Context<'_>| loop {
+            if ready!(poll_send(&mut tls, peer, cx)).is_ok() && !tls.is_handshaking() {
+                return Poll::Ready(Some(()));
+            } else if !matches!(ready!(poll_receive(&mut tls, peer, cx)), Ok(1..)) {
+                // The alert that tells the client why.
+                return poll_send(&mut tls, peer, cx).map(|_| None);
             }
             has_begun.set(true);
         };
-        await_peer(
-            deadline,
-            &service.shutdown,
-            || has_begun.get(),
-            |cx| poll(cx).map(Result::ok),
-        )?;
-        CLIENT.with(|client| {
-            client.borrow_mut().certificates = tls.peer_certificates().map(Arc::from)
-        });
-        Some(Box::new(Session(Mutex::new(tls))))
+        await_peer(deadline, &service.shutdown, || has_begun.get(), handshake)?;
+        let certificates = tls.peer_certificates().map(Arc::from);
+        CLIENT.with(|client| client.borrow_mut().certificates = certificates);
+        Some(Box::new(Session(Mutex::new(tls), peer)))
     }
 }
 
@@ -108,78 +100,64 @@ pub fn peer_certificates() -> Option<Arc<[CertificateDer<'static>]>> {
 
 /// A connection after its handshake. Only its writer writes, so a reply that a read has made rustls
 /// queue, as to a key update, goes with the next write.
-pub(super) struct Session(Mutex<ServerConnection>);
+pub(super) struct Session<'a>(Mutex<ServerConnection>, &'a Peer);
 
-impl Session {
+impl Session<'_> {
     pub(super) fn is_http2(&self) -> bool {
         self.0.lock().alpn_protocol() == Some(b"h2")
     }
+}
 
-    pub(super) fn poll_read(
-        &self,
-        socket: &Socket,
-        cx: &mut Context<'_>,
-        buf: &mut [u8],
-    ) -> Poll<io::Result<usize>> {
+impl Transport for Session<'_> {
+    fn peer(&self) -> &Peer {
+        self.1
+    }
+
+    fn poll_read(&self, cx: &mut Context<'_>, buf: &mut [u8]) -> Poll<io::Result<usize>> {
         let tls = &mut *self.0.lock();
         loop {
-            match tls.reader().read(buf) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                outcome => return Poll::Ready(outcome),
+            if let read @ Poll::Ready(_) = as_poll(tls.reader().read(buf)) {
+                return read;
             }
-            ready!(poll_receive(tls, socket, cx))?;
+            ready!(poll_receive(tls, self.1, cx))?;
         }
     }
 
-    pub(super) fn poll_write(
-        &self,
-        socket: &Socket,
-        cx: &mut Context<'_>,
-        bufs: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        let tls = &mut *self.0.lock();
-        ready!(poll_send(tls, socket, cx))?;
-        Poll::Ready(tls.writer().write_vectored(bufs))
+    fn poll_write(&self, cx: &mut Context<'_>, bufs: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+        ready!(self.poll_flush(cx))?;
+        Poll::Ready(self.0.lock().writer().write_vectored(bufs))
     }
 
-    pub(super) fn poll_flush(&self, socket: &Socket, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        poll_send(&mut self.0.lock(), socket, cx)
+    fn poll_flush(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        poll_send(&mut self.0.lock(), self.1, cx)
     }
 
-    pub(super) fn queue_close_notify(&self) {
+    fn finish_output(&self) -> io::Result<()> {
         self.0.lock().send_close_notify();
+        self.1.wait_for_write(|cx| self.poll_flush(cx))?;
+        self.1.finish_output()
     }
 }
 
-fn poll_send(
-    tls: &mut ServerConnection,
-    socket: &Socket,
-    cx: &mut Context<'_>,
-) -> Poll<io::Result<()>> {
+fn poll_send(tls: &mut ServerConnection, peer: &Peer, cx: &mut Context) -> Poll<io::Result<()>> {
     while tls.wants_write() {
-        ready!(as_poll(tls.write_tls(&mut Polled(socket, cx))))?;
+        ready!(as_poll(tls.write_tls(&mut Polled(peer, cx))))?;
     }
     Poll::Ready(Ok(()))
 }
 
 fn poll_receive(
     tls: &mut ServerConnection,
-    socket: &Socket,
-    cx: &mut Context<'_>,
+    peer: &Peer,
+    cx: &mut Context,
 ) -> Poll<io::Result<usize>> {
-    let length = ready!(as_poll(tls.read_tls(&mut Polled(socket, cx))))?;
-    if let Err(error) = tls.process_new_packets() {
-        if tls.is_handshaking() {
-            // The alert that tells the client why.
-            let _ = poll_send(tls, socket, cx);
-        }
-        return Poll::Ready(Err(io::Error::new(ErrorKind::InvalidData, error)));
-    }
-    Poll::Ready(Ok(length))
+    let length = ready!(as_poll(tls.read_tls(&mut Polled(peer, cx))))?;
+    let invalid = |error| io::Error::new(ErrorKind::InvalidData, error);
+    Poll::Ready(tls.process_new_packets().map(|_| length).map_err(invalid))
 }
 
 /// The socket as rustls wants it, with `WouldBlock` in place of `Pending`.
-struct Polled<'a, 'cx>(&'a Socket, &'a mut Context<'cx>);
+struct Polled<'a, 'cx>(&'a Peer, &'a mut Context<'cx>);
 
 fn as_poll(result: io::Result<usize>) -> Poll<io::Result<usize>> {
     match result {
@@ -197,7 +175,7 @@ fn as_result(poll: Poll<io::Result<usize>>) -> io::Result<usize> {
 
 impl Read for Polled<'_, '_> {
     fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
-        as_result(self.0.peer.poll_read(self.1, buf))
+        as_result(self.0.poll_read(self.1, buf))
     }
 }
 

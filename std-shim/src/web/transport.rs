@@ -1,76 +1,71 @@
 //! A connection's bytes, with or without TLS. One task may read while another writes.
+//!
+//! Nothing parks in a `poll_` call, because h2 holds an OS lock while it writes.
 
+use std::future::poll_fn;
 use std::io::{self, IoSlice};
-use std::sync::Arc;
+use std::pin::pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
-use parking_lot::Mutex;
+use crate::Deadline;
+use crate::future::{Sleep, block_on_within};
+use crate::serve::{Peer, Shutdown};
 
-use super::socket::Socket;
-#[cfg(feature = "tls")]
-use super::tls::Session;
-use crate::serve::Ending;
+/// How long a server that wants to close waits for bytes that may already be on their way.
+pub(super) const IN_TRANSIT: Duration = Duration::from_millis(900);
 
-/// A server's large buffers for reading. Freed instead, their pages would become part of idle connections.
-pub(super) type SpareBuffers = Arc<Mutex<Vec<Box<[u8]>>>>;
+/// The provided methods are those of a connection without TLS.
+pub(super) trait Transport: Sync {
+    fn peer(&self) -> &Peer;
 
-pub(super) struct Transport {
-    pub(super) socket: Socket,
-    pub(super) spares: SpareBuffers,
-    #[cfg(feature = "tls")]
-    pub(super) tls: Option<Box<Session>>,
-}
-
-impl Transport {
-    /// Reads as a stream does. Under TLS, an end without `close_notify` is `UnexpectedEof`.
-    pub(super) fn poll_read(
-        &self,
-        cx: &mut Context<'_>,
-        buf: &mut [u8],
-    ) -> Poll<io::Result<usize>> {
-        #[cfg(feature = "tls")]
-        if let Some(tls) = &self.tls {
-            return tls.poll_read(&self.socket, cx, buf);
-        }
-        self.socket.peer.poll_read(cx, buf)
+    /// Under TLS, an end without `close_notify` is `UnexpectedEof`.
+    fn poll_read(&self, cx: &mut Context<'_>, buf: &mut [u8]) -> Poll<io::Result<usize>> {
+        self.peer().poll_read(cx, buf)
     }
 
     /// TLS accepts more than it can write at once, so a flush must follow.
-    pub(super) fn poll_write(
-        &self,
-        cx: &mut Context<'_>,
-        bufs: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        #[cfg(feature = "tls")]
-        if let Some(tls) = &self.tls {
-            return tls.poll_write(&self.socket, cx, bufs);
-        }
-        self.socket.poll_write(cx, bufs)
+    fn poll_write(&self, cx: &mut Context<'_>, bufs: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+        self.peer().poll_write(cx, bufs)
     }
 
-    pub(super) fn poll_flush(&self, _cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        #[cfg(feature = "tls")]
-        if let Some(tls) = &self.tls {
-            return tls.poll_flush(&self.socket, _cx);
-        }
+    fn poll_flush(&self, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }
 
     /// Parks until the peer has been sent the end of the stream.
-    pub(super) fn finish_output(&self) -> io::Result<()> {
-        #[cfg(feature = "tls")]
-        if let Some(tls) = &self.tls {
-            tls.queue_close_notify();
-        }
-        self.socket.wait_for_write(|cx| self.poll_flush(cx))?;
-        self.socket.peer.finish_output()
+    fn finish_output(&self) -> io::Result<()> {
+        self.peer().finish_output()
     }
+}
 
-    /// Every HTTP connection ends here.
-    pub(super) fn close(&self, ending: Ending) {
-        if !self.socket.has_stalled() && !self.socket.resets() {
-            let _ = self.finish_output();
-        }
-        self.socket.end(ending);
+impl Transport for Peer {
+    fn peer(&self) -> &Peer {
+        self
     }
+}
+
+/// Waits for input that no request depends on yet, such as a handshake, until `deadline`. A drain
+/// brings that forward to [`IN_TRANSIT`] from its start, for as long as `has_begun` returns false.
+pub(super) fn await_peer<T>(
+    deadline: Deadline,
+    shutdown: &Shutdown,
+    has_begun: impl Fn() -> bool,
+    mut poll: impl FnMut(&mut Context<'_>) -> Poll<Option<T>>,
+) -> Option<T> {
+    let mut drain = pin!(shutdown.when_requested());
+    let mut timeout = pin!(Sleep::until(deadline));
+    let mut drain_deadline = None;
+    let in_time = poll_fn(|cx| {
+        if let Poll::Ready(outcome) = poll(cx) {
+            return Poll::Ready(outcome);
+        }
+        timeout.reset(if !has_begun() && drain.as_mut().poll(cx).is_ready() {
+            deadline.min(*drain_deadline.get_or_insert_with(|| Deadline::after(IN_TRANSIT)))
+        } else {
+            deadline
+        });
+        timeout.as_mut().poll(cx).map(|()| None)
+    });
+    block_on_within(Deadline::NEVER, in_time).ok().flatten()
 }

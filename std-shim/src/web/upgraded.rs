@@ -5,8 +5,11 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::pin::pin;
 use std::task::{Context, Poll};
 
+use bytes::{Buf, Bytes};
+
 use super::errors::{Failure, client_fault};
-use super::exchange::Exchange;
+use super::exchange::{Chunk, Exchange};
+use super::response_body::MAX_WRITE;
 use crate::sync::{Mutex, MutexGuard, PoisonError};
 use crate::{Deadline, cancel};
 
@@ -32,6 +35,7 @@ pub struct Upgraded<'a> {
 
 #[derive(Default)]
 struct Reader {
+    unread: Bytes,
     knows_of_drain: bool,
     failure: Failure,
 }
@@ -60,9 +64,10 @@ impl<'a> Upgraded<'a> {
             return Ok(());
         }
         self.exchange.stop_watching();
-        writer
-            .failure
-            .record(self.exchange.transmit(|wire| wire.finish_upgraded()))
+        writer.failure.record(
+            self.exchange
+                .transmit(|wire| wire.finish(Bytes::new(), None)),
+        )
     }
 
     fn idle_deadline(&self) -> Deadline {
@@ -89,10 +94,16 @@ impl Read for &Upgraded<'_> {
         let mut drain = pin!(service.shutdown.when_requested());
         let mut next = |cx: &mut Context<'_>| {
             // The drain comes first, or a client that keeps sending would hide it.
-            if (reader.knows_of_drain || !service.shutdown.requested())
-                && let Poll::Ready(read) = wire.poll_upgraded(cx, buf)
-            {
-                return Poll::Ready(reader.failure.record(read));
+            while reader.knows_of_drain || !service.shutdown.requested() {
+                if !reader.unread.is_empty() {
+                    return Poll::Ready((&mut reader.unread).reader().read(buf));
+                }
+                reader.unread = Bytes::new();
+                match wire.poll_body(cx).map(|read| reader.failure.record(read))? {
+                    Poll::Ready(Chunk::Data(data)) => reader.unread = data,
+                    Poll::Ready(Chunk::End { .. }) => return Poll::Ready(Ok(0)),
+                    Poll::Pending => break,
+                }
             }
             if reader.knows_of_drain || drain.as_mut().poll(cx).is_pending() {
                 return Poll::Pending;
@@ -127,10 +138,11 @@ impl Write for &Upgraded<'_> {
             return Ok(0);
         }
         self.exchange.check_client()?;
+        let buf = &buf[..buf.len().min(MAX_WRITE)];
         *self.quiet_at.lock() = None;
-        let written = self.exchange.transmit(|wire| wire.write_upgraded(buf));
+        let written = self.exchange.transmit(|wire| wire.write(buf));
         *self.quiet_at.lock() = Some(self.idle_deadline());
-        writer.failure.record(written)
+        writer.failure.record(written).map(|()| buf.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

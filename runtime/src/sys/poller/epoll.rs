@@ -21,6 +21,8 @@ const PRECISE_BELOW: Duration = Duration::from_millis(50);
 pub(crate) struct Events {
     direct: Box<[libc::epoll_event; BATCH]>,
     timed: portable::Events,
+    /// Whether the last wait was ended by an event, as the next is then likely to be.
+    is_busy: bool,
 }
 
 impl Events {
@@ -28,6 +30,7 @@ impl Events {
         Events {
             direct: Box::new([libc::epoll_event { events: 0, u64: 0 }; BATCH]),
             timed: portable::Events::new(),
+            is_busy: false,
         }
     }
 }
@@ -120,9 +123,10 @@ impl Poller {
     ) -> io::Result<()> {
         let millis = if timeout.is_zero() {
             0
-        } else if timeout < PRECISE_BELOW {
+        } else if timeout < PRECISE_BELOW && !(events.is_busy && timeout.as_millis() >= 2) {
             return self.epoll.wait(&mut events.timed, timeout, |event| {
                 if event.key < OWN_KEYS {
+                    events.is_busy = true;
                     report(event);
                 }
             });
@@ -133,6 +137,7 @@ impl Poller {
         let (epoll, list) = (self.as_fd().as_raw_fd(), events.direct.as_mut_ptr());
         // SAFETY: `list` has room for BATCH events.
         let count = check(unsafe { libc::epoll_wait(epoll, list, BATCH as c_int, millis) })?;
+        events.is_busy = count > 0 || (millis == 0 && events.is_busy);
         for event in &events.direct[..count as usize] {
             let (key, flags) = (event.u64 as usize, event.events as c_int);
             let broken = libc::EPOLLHUP | libc::EPOLLERR;

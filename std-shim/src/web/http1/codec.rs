@@ -30,10 +30,9 @@ use crate::web::read_buffer::ReadBuffer;
 use crate::web::service::poll_once;
 use crate::web::transport::Transport;
 
-/// hyper's buffer doubles, and never shrinks, once a read fills it. Of pages that a piece has not
-/// touched, an idle connection keeps nothing.
+/// hyper's buffer doubles, and never shrinks, once a read fills it.
 const HYPER_BUFFER: usize = 8 << 10;
-const MAX_PIECE: usize = HYPER_BUFFER / 2;
+const MAX_PIECE: usize = HYPER_BUFFER - 1;
 
 /// What hyper and its caller leave for each other. They take turns, so the lock is never contended.
 #[derive(Default)]
@@ -85,7 +84,7 @@ impl Desk {
 pub(super) struct Output {
     bytes: Vec<u8>,
     /// Where in those the caller's data belongs, and how much of it.
-    gap: (usize, usize),
+    pub(super) gap: (usize, usize),
     written: usize,
 }
 
@@ -93,7 +92,7 @@ impl Output {
     /// Writes it all, with `data` in the gap.
     pub(super) fn poll_flush(
         &mut self,
-        transport: &Transport,
+        transport: &dyn Transport,
         cx: &mut Context<'_>,
         data: &[u8],
     ) -> Poll<io::Result<()>> {

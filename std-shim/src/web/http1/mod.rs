@@ -18,8 +18,7 @@ use self::codec::{Codec, Desk, Extent};
 use super::departure::Watched;
 use super::idle::IdleTimer;
 use super::service::Service;
-use super::socket::IN_TRANSIT;
-use super::transport::Transport;
+use super::transport::{IN_TRANSIT, Transport};
 use crate::future::block_on_within;
 use crate::serve::{Ending, Requested};
 use crate::{Deadline, cancel};
@@ -37,7 +36,7 @@ enum Phase {
 
 /// What a request needs of its connection.
 struct Link<'a> {
-    transport: &'a Transport,
+    transport: &'a dyn Transport,
     service: &'a Service,
     desk: &'a Arc<ShortLock<Desk>>,
     watched: Option<Arc<Watched>>,
@@ -56,8 +55,10 @@ struct Connection<'a> {
 }
 
 #[inline(never)]
-pub(super) fn serve(transport: &Transport, service: &Service) -> Ending {
-    let (desk, watcher) = (Arc::default(), service.watcher(transport));
+pub(super) fn serve(transport: &dyn Transport, service: &Service) -> Ending {
+    let desk = Arc::<ShortLock<Desk>>::default();
+    desk.lock().input = service.read_buffer.clone();
+    let watcher = service.watcher(transport.peer());
     let watched = watcher.as_ref().map(|watcher| watcher.add_caller());
     let mut connection = Connection::new(Link {
         transport,
@@ -98,7 +99,7 @@ impl<'a> Connection<'a> {
                 Ok(request) => wire::answer(&self.link, &mut self.codec, request),
                 Err(ending) => return Poll::Ready(ending),
             };
-            self.link.transport.socket.mark_response_end();
+            self.link.transport.peer().mark_response_end();
             if let Some(ending) = ending.or(cancel::requested().then_some(Ending::Idle)) {
                 return Poll::Ready(ending);
             }
@@ -109,21 +110,19 @@ impl<'a> Connection<'a> {
     }
 
     fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<http::Request<Incoming>, Ending>> {
-        let Link {
-            transport, desk, ..
-        } = self.link;
+        let (transport, desk) = (self.link.transport, self.link.desk);
         loop {
             let mut held = desk.lock();
             if let Some(request) = held.request.take() {
-                held.input.release(transport);
+                held.input.release();
                 return Poll::Ready(Ok(request));
             } else if self.codec.outcome.is_some() {
                 drop(held);
                 // hyper has answered a malformed request by itself.
                 let flush =
                     |cx: &mut Context<'_>| desk.lock().output.poll_flush(transport, cx, &[]);
-                let _ = transport.socket.wait_for_write(flush);
-                transport.socket.mark_response_end();
+                let _ = transport.peer().wait_for_write(flush);
+                transport.peer().mark_response_end();
                 return Poll::Ready(Err(Ending::Rejected));
             }
             if ready!(held.input.poll_fill(transport, cx)).is_err()
@@ -157,7 +156,7 @@ impl<'a> Connection<'a> {
             Phase::Idle => Deadline::after(limits.idle_timeout),
             _ => Deadline::after(limits.head_timeout),
         });
-        let peer = &self.link.transport.socket.peer;
+        let peer = self.link.transport.peer();
         let is_draining = Pin::new(&mut self.drain).poll(cx).is_ready();
         let mut last_call = || {
             *self

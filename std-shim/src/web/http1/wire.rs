@@ -4,7 +4,7 @@
 //! kernel has all of it. The lock is held only for a poll, never for a wait.
 
 use std::error::Error;
-use std::io::{self, IoSlice};
+use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -19,10 +19,10 @@ use super::Link;
 use super::codec::{Codec, Extent, Outgoing};
 use crate::Deadline;
 use crate::serve::Ending;
-use crate::web::errors::{body_cut_short, body_discarded, body_malformed, from_client};
+use crate::web::errors::{self, body_cut_short, body_discarded, body_malformed, client_fault};
 use crate::web::exchange::{self, Chunk, Wire};
 use crate::web::service::poll_once;
-use crate::web::socket::await_peer;
+use crate::web::transport::await_peer;
 use crate::web::{Response, message};
 
 /// The most of an unread body that is worth discarding to keep the connection.
@@ -47,6 +47,7 @@ struct State<'a, 'link> {
     has_failed: bool,
     /// hyper has the response's head, and from now on only the writer flushes.
     has_begun: bool,
+    is_upgraded: bool,
     is_complete: bool,
     /// No request can follow this one.
     closes: bool,
@@ -71,6 +72,7 @@ pub(super) fn answer<'a>(
             is_ignored: false,
             has_failed: false,
             has_begun: false,
+            is_upgraded: false,
             is_complete: false,
             // What follows a `CONNECT` was meant for the tunnel, and must not be read as a request.
             closes: is_connect || has_body && message::asks_to_close(&head.headers),
@@ -82,12 +84,8 @@ pub(super) fn answer<'a>(
     let goes_on = state.is_complete && !state.closes && state.codec.outcome.is_none();
     if goes_on && state.body.is_some() {
         let deadline = Deadline::after(link.service.limits.body_timeout);
-        await_peer(
-            deadline,
-            &link.service.shutdown,
-            || false,
-            |cx| state.poll_discard(link, cx).map(Some),
-        );
+        let discard = |cx: &mut Context<'_>| state.poll_discard(link, cx).map(Some);
+        await_peer(deadline, &link.service.shutdown, || false, discard);
         state.codec.turn();
     }
     if state.body.is_some() || state.has_failed || !goes_on && (rejected || is_connect) {
@@ -103,7 +101,7 @@ impl State<'_, '_> {
             || self.body.as_ref().is_some_and(Body::is_end_stream)
         {
             (self.body, self.has_failed) = (None, chunk.is_err());
-            link.desk.lock().input.release(link.transport);
+            link.desk.lock().input.release();
         }
         Poll::Ready(chunk)
     }
@@ -150,10 +148,8 @@ impl State<'_, '_> {
 
     /// Has hyper write `100 Continue`, if the client is waiting for it and no head has been written.
     fn invite_body(&mut self) {
-        if let Some(body) = self
-            .body
-            .as_mut()
-            .filter(|_| std::mem::take(&mut self.awaits_continue))
+        if std::mem::take(&mut self.awaits_continue)
+            && let Some(body) = &mut self.body
         {
             // It has been offered none of the body, so this takes nothing.
             let _ = poll_once(|cx| Pin::new(body).poll_frame(cx));
@@ -175,7 +171,7 @@ impl State<'_, '_> {
     fn ignore_body(&mut self, link: &Link<'_>) {
         if self.body.is_some() && !std::mem::replace(&mut self.is_ignored, true) {
             // A reader may be waiting for it, and a writer has to start discarding it.
-            link.transport.socket.peer.try_again();
+            link.transport.peer().try_again();
         }
     }
 }
@@ -206,15 +202,10 @@ impl Http1<'_, '_> {
         &self,
         data: &[u8],
         is_last: bool,
-        give: impl FnOnce(&mut State<'_, '_>),
+        give: impl FnOnce(&mut State),
     ) -> io::Result<()> {
-        let (
-            Link {
-                transport, desk, ..
-            },
-            mut give,
-        ) = (self.link, Some(give));
-        transport.socket.wait_for_write(|cx| {
+        let (transport, mut give) = (self.link.transport, Some(give));
+        let sent = transport.peer().wait_for_write(|cx| {
             let state = &mut *self.state.lock();
             if let Some(give) = give.take() {
                 if is_last {
@@ -223,27 +214,39 @@ impl Http1<'_, '_> {
                 give(state);
                 state.codec.turn();
                 if let Some(Err(error)) = &state.codec.outcome {
-                    return Poll::Ready(Err(io::Error::other(error.to_string())));
+                    return Poll::Ready(Err(errors::misuse(error.to_string())));
                 }
             }
-            let flushed = desk.lock().output.poll_flush(transport, cx, data);
+            let flushed = self.link.desk.lock().output.poll_flush(transport, cx, data);
             if flushed.is_pending() && state.is_ignored {
                 // Many clients read nothing until they have sent everything.
                 let _ = state.poll_discard(self.link, cx);
             }
-            ready!(flushed).map_err(|_| transport.socket.client_gone())?;
-            if is_last {
-                state.is_complete = true;
-                transport.socket.set_resets(false);
-            }
+            ready!(flushed).map_err(|_| errors::client_gone())?;
+            state.is_complete = is_last;
             Poll::Ready(Ok(()))
-        })
+        });
+        match transport.peer().has_stalled() {
+            true => Err(errors::write_timed_out()),
+            false => sent,
+        }
+    }
+
+    fn poll_upgraded(&self, cx: &mut Context<'_>) -> Poll<io::Result<Chunk>> {
+        let input = &mut self.link.desk.lock().input;
+        let filled = ready!(input.poll_fill(self.link.transport, cx));
+        filled.map_err(|error| client_fault(error.kind(), error))?;
+        Poll::Ready(Ok(match input.take(usize::MAX) {
+            [] => Chunk::End { trailers: None },
+            data => Chunk::Data(Bytes::copy_from_slice(data)),
+        }))
     }
 }
 
 impl Wire for Http1<'_, '_> {
     fn poll_body(&self, cx: &mut Context<'_>) -> Poll<io::Result<Chunk>> {
         match &mut *self.state.lock() {
+            state if state.is_upgraded => self.poll_upgraded(cx),
             state if state.is_ignored => Poll::Ready(Err(body_discarded())),
             state => state.poll_body(self.link, cx),
         }
@@ -269,7 +272,7 @@ impl Wire for Http1<'_, '_> {
         if is_http10 && !head.headers().contains_key(CONTENT_LENGTH) {
             // Only the end of the connection can end this body.
             message::ask_to_close(head.headers_mut());
-            self.link.transport.socket.set_resets(true);
+            self.link.transport.peer().set_resets(true);
         }
         let state = &mut *self.state.lock();
         if head.status().is_success() && !state.is_ignored {
@@ -277,60 +280,37 @@ impl Wire for Http1<'_, '_> {
             state.invite_body();
         }
         self.link.desk.lock().chunk = (0, None, false);
-        self.put(
-            state,
-            head.map(|()| Outgoing::Streamed(Arc::clone(self.link.desk))),
-        );
+        let body = Outgoing::Streamed(Arc::clone(self.link.desk));
+        self.put(state, head.map(|()| body));
         state.codec.turn();
         Ok(())
     }
 
     fn write(&self, data: &[u8]) -> io::Result<()> {
-        self.transmit(data, false, |_| self.link.desk.lock().chunk.0 = data.len())
+        self.transmit(data, false, |state| match state.is_upgraded {
+            true => self.link.desk.lock().output.gap = (0, data.len()),
+            false => self.link.desk.lock().chunk.0 = data.len(),
+        })
     }
 
     fn finish(&self, data: Bytes, trailers: Option<HeaderMap>) -> io::Result<()> {
-        self.transmit(&data, true, |_| {
-            self.link.desk.lock().chunk = (data.len(), trailers, true)
-        })
+        if self.state.lock().is_upgraded {
+            let finished = self.link.transport.finish_output();
+            finished.map_err(|error| client_fault(error.kind(), error))?;
+        } else {
+            let chunk = (data.len(), trailers, true);
+            self.transmit(&data, true, |_| self.link.desk.lock().chunk = chunk)?;
+        }
+        self.link.transport.peer().set_resets(false);
+        Ok(())
     }
 
     fn upgrade(&self, head: Response<()>) -> io::Result<()> {
         self.transmit(&[], false, |state| {
-            (state.closes, state.has_begun) = (true, true);
+            (state.closes, state.has_begun, state.is_upgraded) = (true, true, true);
             self.link.desk.lock().response = Some(head.map(|()| Outgoing::Whole(0)));
         })?;
-        self.link.transport.socket.set_resets(true);
-        Ok(())
-    }
-
-    fn poll_upgraded(&self, cx: &mut Context<'_>, buf: &mut [u8]) -> Poll<io::Result<usize>> {
-        let input = &mut self.link.desk.lock().input;
-        let length = io::Read::read(&mut input.take(buf.len()), buf)?;
-        input.release(self.link.transport);
-        match length {
-            0 => self.link.transport.poll_read(cx, buf).map_err(from_client),
-            _ => Poll::Ready(Ok(length)),
-        }
-    }
-
-    fn write_upgraded(&self, buf: &[u8]) -> io::Result<usize> {
-        let (transport, mut accepted) = (self.link.transport, 0);
-        transport.socket.wait_for_write(|cx| {
-            if accepted == 0 {
-                accepted =
-                    ready!(transport.poll_write(cx, &[IoSlice::new(buf)])).map_err(from_client)?;
-            }
-            transport
-                .poll_flush(cx)
-                .map_ok(|()| accepted)
-                .map_err(from_client)
-        })
-    }
-
-    fn finish_upgraded(&self) -> io::Result<()> {
-        self.link.transport.finish_output()?;
-        self.link.transport.socket.set_resets(false);
+        self.link.transport.peer().set_resets(true);
         Ok(())
     }
 }

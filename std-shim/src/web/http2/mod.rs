@@ -13,6 +13,7 @@ mod stream;
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -25,11 +26,10 @@ use self::shared::Shared;
 use super::budget::Share;
 use super::idle::IdleTimer;
 use super::service::{Service, out_of_line};
-use super::socket::{IN_TRANSIT, Socket, await_peer};
-use super::transport::Transport;
+use super::transport::{IN_TRANSIT, Transport, await_peer};
 use crate::Deadline;
 use crate::future::{Sleep, block_on_within};
-use crate::serve::Ending;
+use crate::serve::{Ending, Peer};
 use crate::thread::{self, Scope};
 
 /// What a client may upload on one stream before its handler reads it.
@@ -45,12 +45,10 @@ const FRAME_OVERHEAD: usize = 16 << 20;
 const LARGE_OUTPUT: u64 = 64 << 10;
 
 #[inline(never)]
-pub(super) fn serve(transport: &Transport, service: &Service) -> Ending {
-    let (socket, limits, inbound) = (
-        &transport.socket,
-        &service.limits,
-        Mutex::<Inbound>::default(),
-    );
+pub(super) fn serve(transport: &dyn Transport, service: &Service) -> Ending {
+    let (socket, limits) = (transport.peer(), &service.limits);
+    let inbound = Mutex::<Inbound>::default();
+    inbound.lock().buffer = service.read_buffer.clone();
     let head_deadline = Deadline::after(limits.head_timeout);
     // Not far past its own limit on a head h2 closes the connection, so ours is checked separately.
     let head_bytes = limits.head_bytes.max(64 << 10).saturating_mul(4);
@@ -71,7 +69,7 @@ pub(super) fn serve(transport: &Transport, service: &Service) -> Ending {
     let h2 = await_peer(head_deadline, &service.shutdown, || false, poll_preface);
     drop(preface);
 
-    let shared = Shared::new(service, transport);
+    let shared = Shared::new(service, socket);
     let mut ending = Ending::Idle;
     thread::scope(|scope| {
         if let Some(h2) = h2 {
@@ -90,7 +88,7 @@ pub(super) fn serve(transport: &Transport, service: &Service) -> Ending {
                 acknowledged: 0,
             };
             ending = connection.run();
-            if !socket.is_cancelled() {
+            if !shared.is_cancelled() {
                 shared.abandon_streams(|_| true);
             }
         }
@@ -112,7 +110,7 @@ enum Phase {
 
 struct Connection<'scope, 'env> {
     h2: h2::server::Connection<Port<'env>, Bytes>,
-    socket: &'env Socket,
+    socket: &'env Peer,
     inbound: &'env Mutex<Inbound>,
     shared: &'env Shared<'env>,
     scope: &'scope Scope<'scope, 'env>,
@@ -151,12 +149,8 @@ impl Connection<'_, '_> {
                     return Poll::Ready(self.ending());
                 }
                 self.shared.discard_ignored_bodies(cx);
-                let Inbound {
-                    in_this_round,
-                    has_ended,
-                    ..
-                } = *self.inbound.lock();
-                if in_this_round > 0 {
+                let has_ended = self.inbound.lock().has_ended;
+                if self.inbound.lock().in_this_round > 0 {
                     self.shared.abandon_streams(stream::is_reset);
                 }
                 if self.make_room_beside_unread_bodies() {
@@ -169,7 +163,7 @@ impl Connection<'_, '_> {
                 }
 
                 if ready!(socket.poll_unblocked(cx, &mut timeout)).is_err() {
-                    return Poll::Ready(Ending::WriteTimeout);
+                    return Poll::Ready(Ending::Finished);
                 }
                 if has_ended {
                     self.shared.end_round_without_input(round);
@@ -190,7 +184,7 @@ impl Connection<'_, '_> {
             }
         });
         let ending = block_on_within(Deadline::NEVER, driven).unwrap_or_else(|_| {
-            socket.mark_cancelled();
+            self.shared.is_cancelled.store(true, Relaxed);
             Ending::Idle
         });
         // This fails whatever the streams are waiting for.

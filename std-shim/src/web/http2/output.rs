@@ -19,7 +19,7 @@ use crate::web::errors::write_timed_out;
 use crate::web::service::out_of_line;
 
 /// The most window that one stream asks for at a time, so that it leaves some for the others.
-pub(super) const MAX_RESERVATION: usize = 256 << 10;
+const MAX_RESERVATION: usize = 256 << 10;
 /// The most that h2 holds for one stream, however wide its window is.
 pub(super) const MAX_QUEUED: usize = 400 << 10;
 
@@ -105,7 +105,7 @@ impl<'a> Output<'a> {
             let chunk = self.count_frame(chunk);
             let ends = is_last && data.is_empty();
             out_of_line(|| self.stream.send_data(chunk, ends))
-                .map_err(|_| self.shared.socket.client_gone())?;
+                .map_err(|_| self.shared.client_gone())?;
             if ends {
                 break;
             }
@@ -114,8 +114,7 @@ impl<'a> Output<'a> {
     }
 
     pub(super) fn send_trailers(&mut self, trailers: HeaderMap) -> io::Result<()> {
-        out_of_line(|| self.stream.send_trailers(trailers))
-            .map_err(|_| self.shared.socket.client_gone())
+        out_of_line(|| self.stream.send_trailers(trailers)).map_err(|_| self.shared.client_gone())
     }
 
     /// Waits until h2 has written all that it has been given, which a reset would have it drop.
@@ -123,7 +122,7 @@ impl<'a> Output<'a> {
         let tracking = Arc::<Mutex<Tracking>>::default();
         let marker = Bytes::from_owner(Tracked(Bytes::new(), Arc::clone(&tracking)));
         out_of_line(|| self.stream.send_data(marker, false))
-            .map_err(|_| self.shared.socket.client_gone())?;
+            .map_err(|_| self.shared.client_gone())?;
         self.wait(|_, cx| tracking.lock().poll_written(cx))
     }
 
@@ -155,9 +154,7 @@ impl<'a> Output<'a> {
         &mut self,
         mut poll: impl FnMut(&mut SendStream<Bytes>, &mut Context<'_>) -> Poll<Option<()>>,
     ) -> io::Result<()> {
-        let Shared {
-            service, socket, ..
-        } = self.shared;
+        let (service, socket) = (self.shared.service, self.shared.socket);
         let sent_before = socket.written() + std::mem::take(&mut self.queued);
         let last_turn = self.shared.window_grants() + 2 * u64::from(self.shared.tasks());
         let progress =
@@ -170,7 +167,7 @@ impl<'a> Output<'a> {
             let round = self.shared.request_round();
             let granted = poll_fn(|cx| wait.poll(cx, |cx| poll(&mut self.stream, cx)));
             if let Ok(granted) = block_on_within(timer.next_sample(), granted) {
-                return granted.flatten().ok_or_else(|| socket.client_gone());
+                return granted.flatten().ok_or_else(|| self.shared.client_gone());
             }
             cancel::check()?;
             if socket.is_blocked() || self.shared.round() == round {

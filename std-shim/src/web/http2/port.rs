@@ -23,7 +23,7 @@ pub(super) struct Inbound {
     pub(super) has_ended: bool,
 }
 
-pub(super) struct Port<'a>(pub(super) &'a Transport, pub(super) &'a Mutex<Inbound>);
+pub(super) struct Port<'a>(pub(super) &'a dyn Transport, pub(super) &'a Mutex<Inbound>);
 
 /// h2 takes the end of input for the end of every stream, even those that await only an answer. So
 /// the end is recorded, and hidden from h2.

@@ -8,7 +8,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -18,15 +18,16 @@ use h2::{FlowControl, RecvStream, StreamId};
 use http::HeaderValue;
 use parking_lot::Mutex;
 
+use crate::WaitError;
 use crate::reactor::Interest;
+use crate::serve::Peer;
 use crate::web::departure::{Watched, Watcher};
+use crate::web::errors::{client_gone, write_timed_out};
 use crate::web::service::{Service, out_of_line};
-use crate::web::socket::Socket;
-use crate::web::transport::Transport;
 
 /// Handlers may go on after they have answered. A connection can have this many of those, besides
 /// one for each stream, before it refuses new streams.
-const SPARE_HANDLERS: u32 = 64;
+const SPARE_HANDLERS: usize = 64;
 /// h2 keeps a slot of about 200 bytes for each frame that has ever waited at one time. A connection on
 /// which this many small frames have had to wait is closed as soon as it is idle.
 const MANY_FRAMES: usize = 1024;
@@ -37,11 +38,19 @@ type WatchedStream = (Head, FlowControl, Arc<Watched>);
 
 pub(super) struct Shared<'a> {
     pub(super) service: &'a Service,
-    pub(super) socket: &'a Socket,
+    pub(super) socket: &'a Peer,
     watcher: Option<Watcher>,
     /// The streams of streaming handlers. h2 wakes only a writer for a reset, so the connection looks.
     watched: Mutex<HashMap<StreamId, WatchedStream>>,
     small_frames: AtomicUsize,
+    /// The connection's task has been cancelled. Its streams may notice the end before their own
+    /// cancellation, and must not blame the client for it.
+    pub(super) is_cancelled: AtomicBool,
+    /// Each request whose handler has yet to answer holds a clone. A peer can reset a stream and open
+    /// another, so HTTP/2's own limit on streams does not bound these.
+    unanswered: Arc<()>,
+    /// Likewise each handler that has yet to return, whether or not it has answered.
+    handlers: Arc<()>,
     state: Mutex<State>,
     /// The bodies that handlers have dropped. Left unread, they would use up the connection's window.
     ignored: Mutex<HashMap<StreamId, RecvStream>>,
@@ -50,11 +59,6 @@ pub(super) struct Shared<'a> {
 #[derive(Default)]
 struct State {
     tasks: u32,
-    /// Requests whose handlers have yet to answer. A peer can reset a stream and open another, so
-    /// HTTP/2's own limit on streams does not bound these.
-    unanswered: u32,
-    /// Handlers that have yet to return, whether or not they have answered.
-    handlers: u32,
     /// How many times a stream that was waiting for window has been given some.
     window_grants: u64,
     round: u64,
@@ -67,15 +71,31 @@ struct State {
 }
 
 impl<'a> Shared<'a> {
-    pub(super) fn new(service: &'a Service, transport: &'a Transport) -> Self {
+    pub(super) fn new(service: &'a Service, socket: &'a Peer) -> Self {
         Self {
             service,
-            socket: &transport.socket,
-            watcher: service.watcher(transport),
+            socket,
+            watcher: service.watcher(socket),
             watched: Mutex::default(),
             small_frames: AtomicUsize::new(0),
+            is_cancelled: AtomicBool::new(false),
+            unanswered: Arc::default(),
+            handlers: Arc::default(),
             state: Mutex::default(),
             ignored: Mutex::default(),
+        }
+    }
+
+    pub(super) fn is_cancelled(&self) -> bool {
+        self.is_cancelled.load(Relaxed)
+    }
+
+    /// The error for a handler whose response can no longer be sent.
+    pub(super) fn client_gone(&self) -> std::io::Error {
+        match self.socket.has_stalled() {
+            true => write_timed_out(),
+            false if self.is_cancelled() => WaitError::Cancelled.into(),
+            false => client_gone(),
         }
     }
 
@@ -83,10 +103,7 @@ impl<'a> Shared<'a> {
     /// last task ends.
     pub(super) fn begin_round(&self, cx: &Context<'_>) -> (u64, bool) {
         let mut state = self.state.lock();
-        state
-            .connection
-            .get_or_insert_with(|| cx.waker().clone())
-            .clone_from(cx.waker());
+        state.connection = Some(cx.waker().clone());
         state.round += 1;
         (state.round, state.tasks > 0)
     }
@@ -119,20 +136,15 @@ impl<'a> Shared<'a> {
         }
     }
 
-    /// Counts a new stream, unless too many handlers are running.
-    pub(super) fn admit(&'a self) -> Option<Admission<'a>> {
-        let streams = self.service.limits.streams;
-        let max_handlers = streams.saturating_mul(2).saturating_add(SPARE_HANDLERS);
-        let mut state = self.state.lock();
-        (state.unanswered < streams && state.handlers < max_handlers).then(|| {
-            state.unanswered += 1;
-            state.handlers += 1;
-            state.tasks += 1;
-            Admission {
-                task: TaskGuard(self),
-                handler: Counted(self, |state| &mut state.handlers),
-                unanswered: Counted(self, |state| &mut state.unanswered),
-            }
+    /// Counts a new stream as a task, a handler and unanswered, unless too many handlers are running.
+    pub(super) fn admit(&'a self) -> Option<(TaskGuard<'a>, Arc<()>, Arc<()>)> {
+        let streams = self.service.limits.streams as usize;
+        let has_room = Arc::strong_count(&self.unanswered) <= streams
+            && Arc::strong_count(&self.handlers) <= 2 * streams + SPARE_HANDLERS;
+        has_room.then(|| {
+            self.state.lock().tasks += 1;
+            let (handler, unanswered) = (self.handlers.clone(), self.unanswered.clone());
+            (TaskGuard(self), handler, unanswered)
         })
     }
 
@@ -242,21 +254,6 @@ impl<'a> Shared<'a> {
             key: (stream, interest),
             began_in: None,
         }
-    }
-}
-
-/// What a stream is counted as. Each count ends when its field is dropped.
-pub(super) struct Admission<'a> {
-    pub(super) task: TaskGuard<'a>,
-    pub(super) handler: Counted<'a>,
-    pub(super) unanswered: Counted<'a>,
-}
-
-pub(super) struct Counted<'a>(&'a Shared<'a>, fn(&mut State) -> &mut u32);
-
-impl Drop for Counted<'_> {
-    fn drop(&mut self) {
-        *self.1(&mut self.0.state.lock()) -= 1;
     }
 }
 

@@ -1,11 +1,11 @@
 //! One HTTP/2 stream, from its request to the last byte of its response, on a task of its own.
 
 use std::future::poll_fn;
-use std::io::{self, Read};
+use std::io;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use h2::server::SendResponse;
 use h2::{Reason, RecvStream, StreamId};
 use http::header::{CONTENT_LENGTH, DATE};
@@ -13,15 +13,15 @@ use http::request::Parts;
 use http::{HeaderMap, Method, StatusCode};
 use parking_lot::Mutex;
 
-use super::output::{MAX_RESERVATION, Output};
-use super::shared::{Admission, Counted, Head, PeerWait, Shared};
+use super::output::Output;
+use super::shared::{Head, PeerWait, Shared};
 use crate::future::block_on_within;
 use crate::reactor::Interest;
 use crate::thread::{self, Scope};
 use crate::web::errors::{body_cut_short, body_discarded, body_malformed};
 use crate::web::exchange::{self, Chunk, Wire};
 use crate::web::service::{CLIENT, out_of_line, poll_once};
-use crate::web::socket::IN_TRANSIT;
+use crate::web::transport::IN_TRANSIT;
 use crate::web::{Response, message};
 use crate::{Deadline, WaitError};
 
@@ -36,12 +36,7 @@ pub(super) fn start<'scope, 'env>(
     if is_reset(&reply) {
         return out_of_line(move || drop((request, reply)));
     }
-    let Some(Admission {
-        task,
-        handler,
-        unanswered,
-    }) = shared.admit()
-    else {
+    let Some((task, handler, unanswered)) = shared.admit() else {
         return out_of_line(move || {
             reply.lock().send_reset(Reason::REFUSED_STREAM);
             drop((request, reply));
@@ -86,15 +81,13 @@ struct Input<'a> {
     /// Unless the connection's task has it, to discard.
     body: Option<RecvStream>,
     wait: PeerWait<'a>,
-    /// What a tunnel's reader has yet to take of the last chunk.
-    unread: Bytes,
 }
 
 struct Reply<'a> {
     awaits_continue: bool,
     /// From the head to the end of the response, except while the writer has taken it.
     output: Option<Output<'a>>,
-    unanswered: Option<Counted<'a>>,
+    unanswered: Option<Arc<()>>,
     is_tunnel: bool,
 }
 
@@ -104,7 +97,7 @@ impl<'a> Stream<'a> {
         head: &Parts,
         body: RecvStream,
         reply: Head,
-        unanswered: Counted<'a>,
+        unanswered: Arc<()>,
     ) -> Self {
         let id = reply.lock().stream_id();
         Self {
@@ -122,12 +115,11 @@ impl<'a> Stream<'a> {
             input: Mutex::new(Input {
                 body: Some(body),
                 wait: shared.peer_wait(id, Interest::Read),
-                unread: Bytes::new(),
             }),
         }
     }
 
-    fn run(&self, head: Parts, handler: Counted<'_>) {
+    fn run(&self, head: Parts, handler: Arc<()>) {
         // The data of a `CONNECT` is meant for a tunnel. A declared length of zero is not passed on,
         // since trailers may still follow.
         let declared = message::content_length(&head.headers).unwrap_or(None);
@@ -205,7 +197,7 @@ impl<'a> Stream<'a> {
                 .head
                 .lock()
                 .send_response(Response::from_parts(head, ()), is_last);
-            let stream = sent.map_err(|_| self.shared.socket.client_gone())?;
+            let stream = sent.map_err(|_| self.shared.client_gone())?;
             reply.output = (!is_last).then(|| Output::new(self.shared, stream));
             Ok(())
         })
@@ -218,7 +210,7 @@ impl<'a> Stream<'a> {
         send: impl FnOnce(&mut Output<'a>) -> io::Result<()>,
     ) -> io::Result<()> {
         let output = self.reply.lock().output.take();
-        let mut output = output.ok_or_else(|| self.shared.socket.client_gone())?;
+        let mut output = output.ok_or_else(|| self.shared.client_gone())?;
         let sent = send(&mut output);
         match sent {
             Err(_) => output.reset(Reason::CANCEL),
@@ -260,7 +252,7 @@ impl Input<'_> {
             Some(Err(error)) if error.is_reset() && error.is_library() => {
                 Err(body_malformed(error))
             }
-            _ if shared.socket.is_cancelled() => Err(WaitError::Cancelled.into()),
+            _ if shared.is_cancelled() => Err(WaitError::Cancelled.into()),
             Some(Err(_)) | None => Err(body_cut_short()),
         })
     }
@@ -292,7 +284,7 @@ impl Wire for Stream<'_> {
 
     fn check_client(&self) -> io::Result<()> {
         if is_reset(&self.head) {
-            return Err(self.shared.socket.client_gone());
+            return Err(self.shared.client_gone());
         }
         Ok(())
     }
@@ -346,26 +338,5 @@ impl Wire for Stream<'_> {
     fn upgrade(&self, head: Response<()>) -> io::Result<()> {
         self.reply.lock().is_tunnel = true;
         self.send_head(head, false)
-    }
-
-    fn poll_upgraded(&self, cx: &mut Context<'_>, buf: &mut [u8]) -> Poll<io::Result<usize>> {
-        let mut input = self.input.lock();
-        while input.unread.is_empty() {
-            match ready!(input.poll(cx))? {
-                Chunk::Data(data) => input.unread = data,
-                Chunk::End { .. } => break,
-            }
-        }
-        Poll::Ready((&mut input.unread).reader().read(buf))
-    }
-
-    fn write_upgraded(&self, buf: &[u8]) -> io::Result<usize> {
-        let buf = &buf[..buf.len().min(MAX_RESERVATION)];
-        self.write(buf).map(|()| buf.len())
-    }
-
-    fn finish_upgraded(&self) -> io::Result<()> {
-        self.reply.lock().unanswered = None;
-        self.with_output(true, |output| output.send(Bytes::new(), true))
     }
 }
