@@ -17,7 +17,6 @@ use sapwood_runtime::thread::{self, JoinHandle};
 use sapwood_runtime::{Deadline, WaitError, cancel};
 
 use super::cap::Policy;
-use super::closer::Closer;
 use super::counters::Open;
 use super::counts::{InFlight, Permit, Slot};
 use super::failure::Failures;
@@ -247,7 +246,7 @@ impl<L: Listener, H: Fn(Peer) + Send + Sync + 'static> AcceptLoop<L, H> {
 
     fn spawn(&mut self, socket: Socket, slot: Slot, work: InFlight) -> Result<(), SpawnFailed> {
         let connection = Connection {
-            peer: Closer::wrap(socket, L::IS_TCP),
+            peer: Peer::new(socket, L::IS_TCP),
             handler: Arc::clone(&self.handler),
             _open: self.counters.record_open(),
             permit: Permit::new(slot, work),

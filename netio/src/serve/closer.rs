@@ -11,7 +11,7 @@ use sapwood_runtime::reactor::spend_budget;
 
 use super::counts::InFlight;
 use super::linger::{Linger, LingerOptions, POLL_INTERVAL, READ_SIZE};
-use super::{Peer, reaper};
+use super::reaper;
 use crate::descriptor::{Descriptor, Usage};
 use crate::raw_socket::Socket;
 
@@ -58,7 +58,7 @@ impl Drop for Hold {
 }
 
 impl Closer {
-    pub(super) fn wrap(socket: Socket, is_tcp: bool) -> Peer {
+    pub(super) fn wrap(socket: Socket, is_tcp: bool) -> (Descriptor<Socket>, Arc<Self>) {
         let state = Mutex::new(State {
             options: LingerOptions::DEFAULT,
             linger: None,
@@ -68,7 +68,7 @@ impl Closer {
         let closer = Arc::new(Self { is_tcp, state });
         let hold = Hold(Arc::clone(&closer));
         let socket = Descriptor::with_closer(socket, |socket, usage| hold.close(socket, usage));
-        Peer::new(socket, closer)
+        (socket, closer)
     }
 
     pub(super) fn set_options(&self, options: LingerOptions) {

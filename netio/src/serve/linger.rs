@@ -72,6 +72,8 @@ pub(super) struct LingerOptions {
     pub(super) max_input_bytes: u64,
     /// Skip stage 1, because the socket is set to reset the connection when it is closed.
     pub(super) resets: bool,
+    /// A response has been given up on at its write timeout, so there is no use in waiting again.
+    pub(super) has_stalled: bool,
     /// There may be a duplicate.
     pub(super) is_shared: bool,
 }
@@ -85,6 +87,7 @@ impl LingerOptions {
         extra_time_per_mib: Duration::ZERO,
         max_input_bytes: u64::MAX,
         resets: false,
+        has_stalled: false,
         is_shared: false,
     };
 
@@ -145,7 +148,7 @@ impl Linger {
                 || queued.is_none_or(|queued| queued > LARGE_OUTPUT)
                 || socket.has_input());
         let queued = queued.unwrap_or(0);
-        if !options.expect_input && queued <= options.trailing_bytes {
+        if !options.has_stalled && !options.expect_input && queued <= options.trailing_bytes {
             return None;
         }
         if sends_fin {
@@ -172,7 +175,10 @@ impl Linger {
         buf: &mut [u8],
         work: &mut InFlight,
     ) -> Poll<()> {
-        if !self.options.is_shared && !self.discard_input(cx, buf) {
+        if self.options.has_stalled {
+            work.record_loss();
+            return Poll::Ready(());
+        } else if !self.options.is_shared && !self.discard_input(cx, buf) {
             return Poll::Ready(());
         }
         if let Stage::Delivering(timer) = &mut self.stage {

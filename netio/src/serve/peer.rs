@@ -50,7 +50,8 @@ struct Output {
 }
 
 impl Peer {
-    pub(super) fn new(socket: Descriptor<Socket>, closer: Arc<Closer>) -> Self {
+    pub(super) fn new(socket: Socket, is_tcp: bool) -> Self {
+        let (socket, closer) = Closer::wrap(socket, is_tcp);
         Self {
             socket,
             closer,
@@ -217,16 +218,11 @@ impl Peer {
         if !resets && !self.has_stalled() {
             say_goodbye();
         }
-        // There is no use in waiting again for a peer that has stalled.
-        let write_timeout = if self.has_stalled() {
-            Duration::ZERO
-        } else {
-            self.write_timeout
-        };
         self.closer.set_options(LingerOptions {
             trailing_bytes: self.written() - self.response_end(),
             resets,
-            ..LingerOptions::after(ending, write_timeout, self.response_end())
+            has_stalled: self.has_stalled(),
+            ..LingerOptions::after(ending, self.write_timeout, self.response_end())
         });
     }
 }

@@ -27,7 +27,8 @@ use crate::{Deadline, WaitError, cancel};
 /// A piece of a request's body.
 pub(super) enum Chunk {
     Data(Bytes),
-    End { trailers: Option<HeaderMap> },
+    /// With the trailers.
+    End(Option<HeaderMap>),
 }
 
 /// A version of HTTP, as one request sees it.
@@ -39,7 +40,7 @@ pub(super) enum Chunk {
 /// last call is never made or fails, the wire makes sure that the client can tell. After an upgrade, the
 /// other protocol's bytes take the place of both bodies.
 pub(super) trait Wire: Sync {
-    fn poll_body(&self, cx: &mut Context<'_>) -> Poll<io::Result<Chunk>>;
+    fn poll_body(&self, cx: &mut Context) -> Poll<io::Result<Chunk>>;
     fn has_unread_body(&self) -> bool;
     /// Discards the rest of the request's body as it arrives. Never waits.
     fn ignore_body(&self);
@@ -113,6 +114,9 @@ pub(super) fn run(
             let request = StreamingRequest::from_parts(head, RequestBody::new(&exchange, length));
             let handler = || (service.handler)(request, Responder::new(&exchange));
             exchange.tell_watcher(|watched| {
+                watched
+                    .progress
+                    .store(watched.progress.load(Relaxed) + 2, Relaxed);
                 watched.is_event_stream.store(false, Relaxed);
                 watched.owes_answer.store(true, Relaxed);
             });
@@ -175,7 +179,7 @@ impl Exchange<'_> {
     pub(super) fn receive<T>(
         &self,
         deadline: impl FnOnce() -> Deadline,
-        mut poll: impl FnMut(&mut Context<'_>) -> Poll<io::Result<T>>,
+        mut poll: impl FnMut(&mut Context) -> Poll<io::Result<T>>,
     ) -> Result<io::Result<T>, WaitError> {
         sapwood_runtime::reactor::spend_budget();
         self.tell_watcher(|watched| _ = watched.progress.fetch_add(2, Relaxed));

@@ -40,7 +40,7 @@ impl IdleTimer {
     }
 
     /// Ready at `deadline`. Call it last before parking, since a deeper call would touch the stack again.
-    pub(super) fn poll(&mut self, cx: &mut Context<'_>, deadline: Deadline) -> Poll<()> {
+    pub(super) fn poll(&mut self, cx: &mut Context, deadline: Deadline) -> Poll<()> {
         if self.was_active && self.trim_at == Deadline::NEVER {
             self.plan_trim();
         }

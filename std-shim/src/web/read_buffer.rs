@@ -48,7 +48,7 @@ impl ReadBuffer {
     pub(super) fn poll_fill(
         &mut self,
         transport: &dyn Transport,
-        cx: &mut Context<'_>,
+        cx: &mut Context,
     ) -> Poll<io::Result<()>> {
         if !self.unread.is_empty() {
             return Poll::Ready(Ok(()));

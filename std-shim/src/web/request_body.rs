@@ -164,7 +164,7 @@ impl<'a> RequestBody<'a> {
                 self.expected = (self.expected).map(|left| left.saturating_sub(data.len() as u64));
                 self.chunk = data;
             }
-            Chunk::End { trailers } => (self.has_ended, self.trailers) = (true, trailers),
+            Chunk::End(trailers) => (self.has_ended, self.trailers) = (true, trailers),
         }
         Ok(())
     }

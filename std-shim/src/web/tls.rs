@@ -5,6 +5,7 @@ use std::fmt;
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 
 use parking_lot::Mutex;
@@ -76,7 +77,7 @@ impl Tls {
         let mut tls = ServerConnection::new(Arc::clone(&self.0)).ok()?;
         let deadline = Deadline::after(service.limits.handshake_timeout);
         let has_begun = Cell::new(false);
-        let handshake = |cx: &mut Context<'_>| loop {
+        let handshake = |cx: &mut Context| loop {
             if ready!(poll_send(&mut tls, peer, cx)).is_ok() && !tls.is_handshaking() {
                 return Poll::Ready(Some(()));
             } else if !matches!(ready!(poll_receive(&mut tls, peer, cx)), Ok(1..)) {
@@ -88,7 +89,11 @@ impl Tls {
         await_peer(deadline, &service.shutdown, || has_begun.get(), handshake)?;
         let certificates = tls.peer_certificates().map(Arc::from);
         CLIENT.with(|client| client.borrow_mut().certificates = certificates);
-        Some(Box::new(Session(Mutex::new(tls), peer)))
+        Some(Box::new(Session {
+            tls: Mutex::new(tls),
+            peer,
+            is_in_record: AtomicBool::new(false),
+        }))
     }
 }
 
@@ -100,42 +105,53 @@ pub fn peer_certificates() -> Option<Arc<[CertificateDer<'static>]>> {
 
 /// A connection after its handshake. Only its writer writes, so a reply that a read has made rustls
 /// queue, as to a key update, goes with the next write.
-pub(super) struct Session<'a>(Mutex<ServerConnection>, &'a Peer);
+pub(super) struct Session<'a> {
+    tls: Mutex<ServerConnection>,
+    peer: &'a Peer,
+    /// rustls has been given bytes since it last gave any.
+    is_in_record: AtomicBool,
+}
 
 impl Session<'_> {
     pub(super) fn is_http2(&self) -> bool {
-        self.0.lock().alpn_protocol() == Some(b"h2")
+        self.tls.lock().alpn_protocol() == Some(b"h2")
     }
 }
 
 impl Transport for Session<'_> {
     fn peer(&self) -> &Peer {
-        self.1
+        self.peer
     }
 
-    fn poll_read(&self, cx: &mut Context<'_>, buf: &mut [u8]) -> Poll<io::Result<usize>> {
-        let tls = &mut *self.0.lock();
+    fn poll_read(&self, cx: &mut Context, buf: &mut [u8]) -> Poll<io::Result<usize>> {
+        let tls = &mut *self.tls.lock();
         loop {
             if let read @ Poll::Ready(_) = as_poll(tls.reader().read(buf)) {
+                self.is_in_record.store(false, Relaxed);
                 return read;
             }
-            ready!(poll_receive(tls, self.1, cx))?;
+            ready!(poll_receive(tls, self.peer, cx))?;
+            self.is_in_record.store(true, Relaxed);
         }
     }
 
-    fn poll_write(&self, cx: &mut Context<'_>, bufs: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
-        ready!(self.poll_flush(cx))?;
-        Poll::Ready(self.0.lock().writer().write_vectored(bufs))
+    fn has_input(&self) -> bool {
+        self.is_in_record.load(Relaxed) || self.peer.has_input()
     }
 
-    fn poll_flush(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        poll_send(&mut self.0.lock(), self.1, cx)
+    fn poll_write(&self, cx: &mut Context, bufs: &[IoSlice]) -> Poll<io::Result<usize>> {
+        ready!(self.poll_flush(cx))?;
+        Poll::Ready(self.tls.lock().writer().write_vectored(bufs))
+    }
+
+    fn poll_flush(&self, cx: &mut Context) -> Poll<io::Result<()>> {
+        poll_send(&mut self.tls.lock(), self.peer, cx)
     }
 
     fn finish_output(&self) -> io::Result<()> {
-        self.0.lock().send_close_notify();
-        self.1.wait_for_write(|cx| self.poll_flush(cx))?;
-        self.1.finish_output()
+        self.tls.lock().send_close_notify();
+        self.peer.wait_for_write(|cx| self.poll_flush(cx))?;
+        self.peer.finish_output()
     }
 }
 
@@ -184,7 +200,7 @@ impl Write for Polled<'_, '_> {
         self.write_vectored(&[IoSlice::new(buf)])
     }
 
-    fn write_vectored(&mut self, bufs: &[IoSlice<'_>]) -> io::Result<usize> {
+    fn write_vectored(&mut self, bufs: &[IoSlice]) -> io::Result<usize> {
         as_result(self.0.poll_write(self.1, bufs))
     }
 

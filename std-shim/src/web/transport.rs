@@ -20,16 +20,21 @@ pub(super) trait Transport: Sync {
     fn peer(&self) -> &Peer;
 
     /// Under TLS, an end without `close_notify` is `UnexpectedEof`.
-    fn poll_read(&self, cx: &mut Context<'_>, buf: &mut [u8]) -> Poll<io::Result<usize>> {
+    fn poll_read(&self, cx: &mut Context, buf: &mut [u8]) -> Poll<io::Result<usize>> {
         self.peer().poll_read(cx, buf)
     }
 
+    /// Whether bytes have arrived that no read has given yet.
+    fn has_input(&self) -> bool {
+        self.peer().has_input()
+    }
+
     /// TLS accepts more than it can write at once, so a flush must follow.
-    fn poll_write(&self, cx: &mut Context<'_>, bufs: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+    fn poll_write(&self, cx: &mut Context, bufs: &[IoSlice]) -> Poll<io::Result<usize>> {
         self.peer().poll_write(cx, bufs)
     }
 
-    fn poll_flush(&self, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+    fn poll_flush(&self, _: &mut Context) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }
 
@@ -51,7 +56,7 @@ pub(super) fn await_peer<T>(
     deadline: Deadline,
     shutdown: &Shutdown,
     has_begun: impl Fn() -> bool,
-    mut poll: impl FnMut(&mut Context<'_>) -> Poll<Option<T>>,
+    mut poll: impl FnMut(&mut Context) -> Poll<Option<T>>,
 ) -> Option<T> {
     let mut drain = pin!(shutdown.when_requested());
     let mut timeout = pin!(Sleep::until(deadline));

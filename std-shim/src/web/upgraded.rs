@@ -92,7 +92,7 @@ impl Read for &Upgraded<'_> {
         let reader = &mut *lock(&self.reader)?;
         reader.failure.check()?;
         let mut drain = pin!(service.shutdown.when_requested());
-        let mut next = |cx: &mut Context<'_>| {
+        let mut next = |cx: &mut Context| {
             // The drain comes first, or a client that keeps sending would hide it.
             while reader.knows_of_drain || !service.shutdown.requested() {
                 if !reader.unread.is_empty() {
@@ -101,7 +101,7 @@ impl Read for &Upgraded<'_> {
                 reader.unread = Bytes::new();
                 match wire.poll_body(cx).map(|read| reader.failure.record(read))? {
                     Poll::Ready(Chunk::Data(data)) => reader.unread = data,
-                    Poll::Ready(Chunk::End { .. }) => return Poll::Ready(Ok(0)),
+                    Poll::Ready(Chunk::End(_)) => return Poll::Ready(Ok(0)),
                     Poll::Pending => break,
                 }
             }

@@ -287,6 +287,17 @@ scenario! {
         }
     }
 
+    fn a_drain_counts_a_response_that_times_out_on_a_unix_socket() {
+        let (directory, shutdown) = (tempfile::tempdir().unwrap(), patient_shutdown());
+        let path = directory.path().join("socket");
+        let builder = sapwood::web::Server::builder().shutdown(&shutdown).write_timeout(SHORT);
+        let server = builder.adopt_unix(UnixListener::bind(&path).unwrap()).unwrap();
+        let mut peer = UnixStream::connect(&path).unwrap();
+        peer.send_get("/");
+        let answer = move |_| (shutdown.request(), sapwood::web::Response::new(vec![0; BIG])).1;
+        assert_eq!(server.serve(answer).unwrap(), 1);
+    }
+
     fn a_drain_counts_what_was_written_to_the_bare_descriptor() {
         let rig = bare(|peer| {
             let duplicate = peer.as_fd().try_clone_to_owned().unwrap();

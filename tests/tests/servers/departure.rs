@@ -89,6 +89,30 @@ simulated_scenario! {
         }
     }
 
+    fn each_pipelined_handler_has_the_whole_idle_timeout() {
+        let site = Site::new(Protocol::Http1, |web| web.idle_timeout(10 * SHORT), |_, responder, _| {
+            thread::try_sleep(SHORT)?;
+            responder.send(Response::new("done"))
+        });
+        let mut peer = site.connect();
+        (0..15).for_each(|_| peer.send_get("/"));
+        peer.close_output();
+        (0..15).for_each(|_| assert_eq!(peer.answer().body, "done"));
+        site.finish(peer);
+    }
+
+    fn an_http2_client_that_closes_in_a_drain_has_gone() {
+        let site = Site::new(Protocol::Http2, |web| web, quiet);
+        let mut peer = Frames::open(site.rig.connect(), &[]);
+        peer.send_get(1, "/");
+        site.rig.gate.until_arrivals(1);
+        site.rig.begin_drain();
+        peer.next(PING);
+        drop(peer);
+        assert_eq!(site.outcome(), CANCELLED);
+        site.finish(());
+    }
+
     fn an_http2_handler_is_cancelled_with_its_stream_or_its_connection() {
         let site = Site::new(Protocol::Http2, |web| web, quiet);
         let mut peer = Frames::open(site.rig.connect(), &[]);

@@ -22,7 +22,7 @@ each_config! {
             let _first = open(0);
             let before = Heap::live_bytes();
             let peers: Vec<_> = (0..CONNECTIONS).map(open).collect();
-            until(|| Heap::live_bytes() - before < CONNECTIONS * (24 << 10));
+            until(|| Heap::live_bytes() - before < CONNECTIONS * (24 << 10) + SPARE_BUFFERS);
             for mut peer in peers {
                 assert_eq!(peer.get("/ping").body, "pong");
             }

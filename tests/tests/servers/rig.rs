@@ -20,6 +20,8 @@ pub const LONG: Duration = Duration::from_secs(3600);
 pub const BIG: usize = 16 << 20;
 /// Less than the kernel buffers, but more than the peer's side of them holds.
 pub const BUFFERED: usize = 1 << 20;
+/// Room for the two large read buffers that a server may keep after one client at a time.
+pub const SPARE_BUFFERS: isize = 256 << 10;
 
 /// A loopback address that no other test uses, even in a run beside this one, so a freed port cannot
 /// be taken by one of them.

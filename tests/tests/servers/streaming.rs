@@ -385,6 +385,22 @@ scenario! {
         site.finish(());
     }
 
+    fn trailers_can_be_read_after_a_response_of_declared_length() {
+        let site = Site::new(Protocol::Http1, |web| web, |mut request, responder, _| {
+            responder.stream(Response::builder().header("content-length", 2).body(()).unwrap(), |body| {
+                body.write_all(b"ok").and_then(|()| body.flush())?;
+                request.body_mut().read_whole()?;
+                assert_eq!(request.body().trailers().unwrap()["sum"], "1");
+                Ok(())
+            })
+        });
+        let mut call = site.call("POST", "/", &[]);
+        assert_eq!(call.text(), "ok");
+        call.end_upload_with("sum", "1");
+        assert_eq!(site.outcome(), Ok(()));
+        site.finish(call);
+    }
+
     fn streamed_responses_keep_a_connection_and_their_order() {
         let site = writer(Protocol::Http1, |web| web, |body, path, _| body.write_all(&path.as_bytes()[1..]));
         let mut call = site.call("GET", "/a", &[]);

@@ -1,6 +1,6 @@
 //! TLS: the choice of protocol, the slot of a handshake, and the PEM files.
 
-use std::io;
+use std::io::{self, Write};
 use std::sync::{Arc, RwLock};
 
 use rcgen::{CertifiedKey, KeyPair};
@@ -113,6 +113,22 @@ scenario! {
         assert_eq!(Frames::open(connect("h2"), &[]).get(1, "/"), "true");
         let refusal = io::read_to_string(server.client(rig.connect(), &[])).unwrap_err();
         assert!(refusal.to_string().contains("CertificateRequired"), "{refusal}");
+        rig.finish();
+    }
+
+    fn a_drain_waits_for_the_rest_of_a_record() {
+        let identity = Identity::new();
+        let rig = identity.serve(|web| web);
+        let (mut client, mut record) = (identity.client(rig.connect(), &[]), Vec::new());
+        client.get("/ping");
+        client.conn.writer().write_all(b"GET /ping HTTP/1.1\r\nHost: a\r\n\r\n").unwrap();
+        client.conn.write_tls(&mut record).unwrap();
+        client.sock.write_all(&record[..9]).unwrap();
+        sapwood::thread::sleep(SHORT);
+        rig.begin_drain();
+        client.sock.write_all(&record[9..]).unwrap();
+        assert_eq!(client.answer().body, "pong");
+        drop(client);
         rig.finish();
     }
 

@@ -37,7 +37,7 @@ each_config! {
             client.flush().unwrap();
             messages.into_iter().for_each(|message| assert!(client.read().unwrap() == message));
             drop(client);
-            until(|| Heap::live_bytes() - before < 64 << 10);
+            until(|| Heap::live_bytes() - before < (64 << 10) + SPARE_BUFFERS);
             site.finish(stream);
         });
     }

@@ -40,6 +40,7 @@ pub(super) struct Desk {
     pub(super) input: ReadBuffer,
     /// How much of the input hyper may take.
     offered: usize,
+    last_offered: u8,
     pub(super) request: Option<http::Request<Incoming>>,
     pub(super) response: Option<Response<Outgoing>>,
     /// What a streamed body has next: so many bytes, then the trailers, then perhaps its end.
@@ -61,21 +62,20 @@ impl Desk {
         let input = self.input.unread();
         let input = &input[..input.len().min(MAX_PIECE)];
         // A head and a chunked body end with an empty line, whose start may have been given already.
-        let empty_line = |line: &[u8], is_first: bool| match line {
-            [b'\r', b'\n', ..] => Some(2),
-            [b'\n', ..] if is_first || matches!(extent, Extent::Head) => Some(1),
+        let empty_line = |before: u8, line: &[u8]| match (before, line) {
+            (b'\n', [b'\r', b'\n', ..]) => Some(2),
+            (b'\r', [b'\n', ..]) => Some(1),
+            (b'\n', [b'\n', ..]) if matches!(extent, Extent::Head) => Some(1),
             _ => None,
         };
-        let first_empty_line = || {
-            let mut starts = memchr::memchr_iter(b'\n', input).map(|end| end + 1);
-            starts.find_map(|start| Some(start + empty_line(&input[start..], false)?))
-        };
+        let mut starts = memchr::memchr_iter(b'\n', input).map(|end| end + 1);
         self.offered = match extent {
             Extent::Length(left) => left.min(input.len() as u64) as usize,
-            _ => empty_line(input, true)
-                .or_else(first_empty_line)
+            _ => empty_line(self.last_offered, input)
+                .or_else(|| starts.find_map(|at| Some(at + empty_line(b'\n', &input[at..])?)))
                 .unwrap_or(input.len()),
         };
+        self.last_offered = input[..self.offered].last().copied().unwrap_or(0);
     }
 }
 
@@ -93,7 +93,7 @@ impl Output {
     pub(super) fn poll_flush(
         &mut self,
         transport: &dyn Transport,
-        cx: &mut Context<'_>,
+        cx: &mut Context,
         data: &[u8],
     ) -> Poll<io::Result<()>> {
         let (start, length) = self.gap;
@@ -150,7 +150,7 @@ struct Port<'a>(&'a ShortLock<Desk>);
 impl hyper::rt::Read for Port<'_> {
     fn poll_read(
         self: Pin<&mut Self>,
-        _: &mut Context<'_>,
+        _: &mut Context,
         mut cursor: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
         let mut desk = self.0.lock();
@@ -165,11 +165,7 @@ impl hyper::rt::Read for Port<'_> {
 }
 
 impl hyper::rt::Write for Port<'_> {
-    fn poll_write(
-        self: Pin<&mut Self>,
-        _: &mut Context<'_>,
-        buf: &[u8],
-    ) -> Poll<io::Result<usize>> {
+    fn poll_write(self: Pin<&mut Self>, _: &mut Context, buf: &[u8]) -> Poll<io::Result<usize>> {
         let output = &mut self.0.lock().output;
         if BLANK.as_ptr_range().contains(&buf.as_ptr()) {
             output.gap = (output.bytes.len(), output.gap.1 + buf.len());
@@ -179,11 +175,11 @@ impl hyper::rt::Write for Port<'_> {
         Poll::Ready(Ok(buf.len()))
     }
 
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }
 
-    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }
 }
@@ -202,7 +198,7 @@ impl hyper::service::Service<http::Request<Incoming>> for Port<'_> {
 impl Future for Port<'_> {
     type Output = Result<Response<Outgoing>, Infallible>;
 
-    fn poll(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Self::Output> {
+    fn poll(self: Pin<&mut Self>, _: &mut Context) -> Poll<Self::Output> {
         let response = self.0.lock().response.take();
         response.map_or(Poll::Pending, |response| Poll::Ready(Ok(response)))
     }
@@ -240,7 +236,7 @@ impl Body for Outgoing {
 
     fn poll_frame(
         self: Pin<&mut Self>,
-        _: &mut Context<'_>,
+        _: &mut Context,
     ) -> Poll<Option<Result<Frame<Blank>, Infallible>>> {
         let take =
             |length: &mut usize| (*length > 0).then(|| Frame::data(Blank(std::mem::take(length))));

@@ -93,7 +93,7 @@ impl<'a> Connection<'a> {
 
     /// Answers requests, which may park, for as long as they have arrived.
     #[inline(never)]
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Ending> {
+    fn poll(&mut self, cx: &mut Context) -> Poll<Ending> {
         loop {
             let ending = match ready!(self.poll_head(cx)) {
                 Ok(request) => wire::answer(&self.link, &mut self.codec, request),
@@ -109,7 +109,7 @@ impl<'a> Connection<'a> {
         }
     }
 
-    fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<http::Request<Incoming>, Ending>> {
+    fn poll_head(&mut self, cx: &mut Context) -> Poll<Result<http::Request<Incoming>, Ending>> {
         let (transport, desk) = (self.link.transport, self.link.desk);
         loop {
             let mut held = desk.lock();
@@ -119,8 +119,7 @@ impl<'a> Connection<'a> {
             } else if self.codec.outcome.is_some() {
                 drop(held);
                 // hyper has answered a malformed request by itself.
-                let flush =
-                    |cx: &mut Context<'_>| desk.lock().output.poll_flush(transport, cx, &[]);
+                let flush = |cx: &mut Context| desk.lock().output.poll_flush(transport, cx, &[]);
                 let _ = transport.peer().wait_for_write(flush);
                 transport.peer().mark_response_end();
                 return Poll::Ready(Err(Ending::Rejected));
@@ -150,13 +149,12 @@ impl<'a> Connection<'a> {
     }
 
     /// When the phase will have lasted too long. A drain may change that, and then wakes the caller.
-    fn deadline(&mut self, cx: &mut Context<'_>) -> Deadline {
+    fn deadline(&mut self, cx: &mut Context) -> Deadline {
         let limits = &self.link.service.limits;
         let deadline = *self.deadline.get_or_insert_with(|| match self.phase {
             Phase::Idle => Deadline::after(limits.idle_timeout),
             _ => Deadline::after(limits.head_timeout),
         });
-        let peer = self.link.transport.peer();
         let is_draining = Pin::new(&mut self.drain).poll(cx).is_ready();
         let mut last_call = || {
             *self
@@ -165,7 +163,7 @@ impl<'a> Connection<'a> {
         };
         match self.phase {
             // The reactor may have yet to report it.
-            Phase::Idle if is_draining && !peer.has_input() => Deadline::now(),
+            Phase::Idle if is_draining && !self.link.transport.has_input() => Deadline::now(),
             Phase::Idle | Phase::Silent if is_draining => deadline.min(last_call()),
             _ => deadline,
         }

@@ -82,9 +82,9 @@ pub(super) fn answer<'a>(
 
     let mut state = wire.state.into_inner();
     let goes_on = state.is_complete && !state.closes && state.codec.outcome.is_none();
-    if goes_on && state.body.is_some() {
+    if goes_on && state.body.as_ref().is_some_and(is_worth_discarding) {
         let deadline = Deadline::after(link.service.limits.body_timeout);
-        let discard = |cx: &mut Context<'_>| state.poll_discard(link, cx).map(Some);
+        let discard = |cx: &mut Context| state.poll_discard(link, cx).map(Some);
         await_peer(deadline, &link.service.shutdown, || false, discard);
         state.codec.turn();
     }
@@ -94,8 +94,12 @@ pub(super) fn answer<'a>(
     (!goes_on || state.codec.outcome.is_some()).then_some(Ending::Finished)
 }
 
+fn is_worth_discarding(body: &Incoming) -> bool {
+    (body.size_hint().exact()).is_some_and(|left| left <= MAX_DISCARD)
+}
+
 impl State<'_, '_> {
-    fn poll_body(&mut self, link: &Link<'_>, cx: &mut Context<'_>) -> Poll<io::Result<Chunk>> {
+    fn poll_body(&mut self, link: &Link<'_>, cx: &mut Context) -> Poll<io::Result<Chunk>> {
         let chunk = ready!(self.poll_frame(link, cx));
         if !matches!(chunk, Ok(Chunk::Data(_)))
             || self.body.as_ref().is_some_and(Body::is_end_stream)
@@ -106,12 +110,12 @@ impl State<'_, '_> {
         Poll::Ready(chunk)
     }
 
-    fn poll_frame(&mut self, link: &Link<'_>, cx: &mut Context<'_>) -> Poll<io::Result<Chunk>> {
+    fn poll_frame(&mut self, link: &Link<'_>, cx: &mut Context) -> Poll<io::Result<Chunk>> {
         self.invite_body();
         let body = match &mut self.body {
             Some(body) => body,
             None if self.has_failed => return Poll::Ready(Err(body_cut_short())),
-            None => return Poll::Ready(Ok(Chunk::End { trailers: None })),
+            None => return Poll::Ready(Ok(Chunk::End(None))),
         };
         for _ in 0..STEPS_PER_POLL {
             let left = body.size_hint().exact();
@@ -125,9 +129,9 @@ impl State<'_, '_> {
                         Ok(Chunk::Data(frame.into_data().unwrap_or_default()))
                     }
                     Some(Err(error)) => Err(body_malformed(error.source().unwrap_or(&error))),
-                    end => Ok(Chunk::End {
-                        trailers: end.and_then(|end| end.ok()?.into_trailers().ok()),
-                    }),
+                    end => Ok(Chunk::End(
+                        end.and_then(|end| end.ok()?.into_trailers().ok()),
+                    )),
                 });
             }
             let mut desk = link.desk.lock();
@@ -157,7 +161,7 @@ impl State<'_, '_> {
         }
     }
 
-    fn poll_discard(&mut self, link: &Link<'_>, cx: &mut Context<'_>) -> Poll<()> {
+    fn poll_discard(&mut self, link: &Link<'_>, cx: &mut Context) -> Poll<()> {
         for _ in 0..STEPS_PER_POLL {
             if self.body.is_none() {
                 return Poll::Ready(());
@@ -179,12 +183,19 @@ impl State<'_, '_> {
 impl Http1<'_, '_> {
     /// Gives hyper the response, with `Connection: close` if no request can follow it.
     fn put(&self, state: &mut State<'_, '_>, mut response: Response<Outgoing>) {
-        let unread = state.body.as_ref().map(|body| body.size_hint().exact());
-        let is_too_long = |left: Option<u64>| left.is_none_or(|left| left > MAX_DISCARD);
+        // hyper does not end a chunked body with trailers that outlasts a response of declared length.
+        let is_in_the_way = |body: &Incoming| match state.is_ignored {
+            _ if self.is_http10 => true,
+            true => !is_worth_discarding(body),
+            false => {
+                body.size_hint().exact().is_none()
+                    && response.headers().contains_key(CONTENT_LENGTH)
+            }
+        };
         if state.closes
             || state.awaits_continue
             || self.link.service.shutdown.requested()
-            || state.is_ignored && unread.is_some_and(is_too_long)
+            || state.body.as_ref().is_some_and(is_in_the_way)
         {
             message::ask_to_close(response.headers_mut());
         }
@@ -193,7 +204,7 @@ impl Http1<'_, '_> {
             // Otherwise hyper adds `keep-alive` beside `close`, if the client asked for it.
             *response.version_mut() = Version::HTTP_10;
         }
-        (state.closes, state.has_begun) = (closes || self.is_http10 && unread.is_some(), true);
+        (state.closes, state.has_begun) = (closes, true);
         self.link.desk.lock().response = Some(response);
     }
 
@@ -232,19 +243,19 @@ impl Http1<'_, '_> {
         }
     }
 
-    fn poll_upgraded(&self, cx: &mut Context<'_>) -> Poll<io::Result<Chunk>> {
+    fn poll_upgraded(&self, cx: &mut Context) -> Poll<io::Result<Chunk>> {
         let input = &mut self.link.desk.lock().input;
         let filled = ready!(input.poll_fill(self.link.transport, cx));
         filled.map_err(|error| client_fault(error.kind(), error))?;
-        Poll::Ready(Ok(match input.take(usize::MAX) {
-            [] => Chunk::End { trailers: None },
-            data => Chunk::Data(Bytes::copy_from_slice(data)),
-        }))
+        let data = Bytes::copy_from_slice(input.take(usize::MAX));
+        input.release();
+        let chunk = (!data.is_empty()).then_some(Chunk::Data(data));
+        Poll::Ready(Ok(chunk.unwrap_or(Chunk::End(None))))
     }
 }
 
 impl Wire for Http1<'_, '_> {
-    fn poll_body(&self, cx: &mut Context<'_>) -> Poll<io::Result<Chunk>> {
+    fn poll_body(&self, cx: &mut Context) -> Poll<io::Result<Chunk>> {
         match &mut *self.state.lock() {
             state if state.is_upgraded => self.poll_upgraded(cx),
             state if state.is_ignored => Poll::Ready(Err(body_discarded())),

@@ -61,8 +61,7 @@ pub(super) fn serve(transport: &dyn Transport, service: &Service) -> Ending {
         .max_concurrent_streams(limits.streams)
         .max_header_list_size(head_bytes.try_into().unwrap_or(u32::MAX))
         .handshake(Port(transport, &inbound));
-    let poll_preface = |cx: &mut Context<'_>| match out_of_line(|| Pin::new(&mut preface).poll(cx))
-    {
+    let poll_preface = |cx: &mut Context| match out_of_line(|| Pin::new(&mut preface).poll(cx)) {
         Poll::Pending if inbound.lock().has_ended => Poll::Ready(None),
         polled => polled.map(Result::ok),
     };
@@ -141,7 +140,7 @@ impl Connection<'_, '_> {
                 // A task that ends during the poll may leave frames unwritten, so the connection is
                 // idle only if it had no task beforehand either.
                 let (round, had_tasks) = self.shared.begin_round(cx);
-                let mut busy = had_tasks;
+                let (mut busy, was_blocked) = (had_tasks, socket.is_blocked());
                 self.inbound.lock().in_this_round = 0;
                 let closed = self.poll_frames(cx, &mut busy).is_ready();
                 self.record_activity(busy);
@@ -150,15 +149,19 @@ impl Connection<'_, '_> {
                 }
                 self.shared.discard_ignored_bodies(cx);
                 let has_ended = self.inbound.lock().has_ended;
-                if self.inbound.lock().in_this_round > 0 {
+                // While it cannot write, h2 may put off frames that it has read.
+                if was_blocked || self.inbound.lock().in_this_round > 0 {
                     self.shared.abandon_streams(stream::is_reset);
                 }
                 if self.make_room_beside_unread_bodies() {
                     continue;
                 }
-                if has_ended && busy && self.phase == Phase::Open {
+                if has_ended
+                    && busy
+                    && let Some(mut pings) = out_of_line(|| self.h2.ping_pong())
+                {
                     // A peer that has closed, and not only finished sending, answers this with a reset.
-                    self.go_away(IN_TRANSIT);
+                    let _ = pings.send_ping(h2::Ping::opaque());
                     continue;
                 }
 
@@ -194,7 +197,7 @@ impl Connection<'_, '_> {
 
     /// Moves frames and starts the new streams, setting `busy` if there are any. Ready when h2 has
     /// closed the connection.
-    fn poll_frames(&mut self, cx: &mut Context<'_>, busy: &mut bool) -> Poll<()> {
+    fn poll_frames(&mut self, cx: &mut Context, busy: &mut bool) -> Poll<()> {
         while let Some(Ok((request, reply))) = ready!(out_of_line(|| self.h2.poll_accept(cx))) {
             *busy = true;
             stream::start(self.scope, self.shared, request, reply);

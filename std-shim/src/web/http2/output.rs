@@ -62,7 +62,7 @@ impl Drop for Tracked {
 }
 
 impl Tracking {
-    fn poll_written(&mut self, cx: &Context<'_>) -> Poll<Option<()>> {
+    fn poll_written(&mut self, cx: &Context) -> Poll<Option<()>> {
         if self.is_written {
             return Poll::Ready(Some(()));
         }
@@ -152,7 +152,7 @@ impl<'a> Output<'a> {
     ///   rotation, so a stream that is passed over twice is held up by its own window.
     fn wait(
         &mut self,
-        mut poll: impl FnMut(&mut SendStream<Bytes>, &mut Context<'_>) -> Poll<Option<()>>,
+        mut poll: impl FnMut(&mut SendStream<Bytes>, &mut Context) -> Poll<Option<()>>,
     ) -> io::Result<()> {
         let (service, socket) = (self.shared.service, self.shared.socket);
         let sent_before = socket.written() + std::mem::take(&mut self.queued);
@@ -181,7 +181,7 @@ impl<'a> Output<'a> {
 }
 
 /// Ready when the stream has window, or with `None` if it has been reset.
-fn poll_window(output: &mut SendStream<Bytes>, cx: &mut Context<'_>) -> Poll<Option<()>> {
+fn poll_window(output: &mut SendStream<Bytes>, cx: &mut Context) -> Poll<Option<()>> {
     while output.capacity() == 0 {
         if !matches!(ready!(output.poll_capacity(cx)), Some(Ok(_))) {
             return Poll::Ready(None);

@@ -30,7 +30,7 @@ pub(super) struct Port<'a>(pub(super) &'a dyn Transport, pub(super) &'a Mutex<In
 impl AsyncRead for Port<'_> {
     fn poll_read(
         self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
+        cx: &mut Context,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let inbound = &mut *self.1.lock();
@@ -56,18 +56,14 @@ impl AsyncRead for Port<'_> {
 }
 
 impl AsyncWrite for Port<'_> {
-    fn poll_write(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &[u8],
-    ) -> Poll<io::Result<usize>> {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context, buf: &[u8]) -> Poll<io::Result<usize>> {
         self.0.poll_write(cx, &[IoSlice::new(buf)])
     }
 
     fn poll_write_vectored(
         self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bufs: &[IoSlice<'_>],
+        cx: &mut Context,
+        bufs: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
         self.0.poll_write(cx, bufs)
     }
@@ -76,11 +72,11 @@ impl AsyncWrite for Port<'_> {
         true
     }
 
-    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
         self.0.poll_flush(cx)
     }
 
-    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
         self.0.poll_flush(cx)
     }
 }

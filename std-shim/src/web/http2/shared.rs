@@ -101,7 +101,7 @@ impl<'a> Shared<'a> {
 
     /// Returns the round's number, and whether any stream has a task. The caller is woken when the
     /// last task ends.
-    pub(super) fn begin_round(&self, cx: &Context<'_>) -> (u64, bool) {
+    pub(super) fn begin_round(&self, cx: &Context) -> (u64, bool) {
         let mut state = self.state.lock();
         state.connection = Some(cx.waker().clone());
         state.round += 1;
@@ -129,7 +129,7 @@ impl<'a> Shared<'a> {
         self.state.lock().round
     }
 
-    pub(super) fn poll_tasks_ended(&self, cx: &Context<'_>) -> Poll<()> {
+    pub(super) fn poll_tasks_ended(&self, cx: &Context) -> Poll<()> {
         match self.begin_round(cx) {
             (_, true) => Poll::Pending,
             (_, false) => Poll::Ready(()),
@@ -214,7 +214,7 @@ impl<'a> Shared<'a> {
         self.ignored.lock().remove(&stream)
     }
 
-    pub(super) fn discard_ignored_bodies(&self, cx: &mut Context<'_>) {
+    pub(super) fn discard_ignored_bodies(&self, cx: &mut Context) {
         let mut is_unfinished = |body: &mut RecvStream| loop {
             match body.poll_data(cx) {
                 Poll::Ready(Some(Ok(data))) => self.release(body, data.len()),
@@ -283,8 +283,8 @@ impl PeerWait<'_> {
     /// Passes on the result of `poll`, or gives `None` once that can never be ready.
     pub(super) fn poll<T>(
         &mut self,
-        cx: &mut Context<'_>,
-        poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
+        cx: &mut Context,
+        poll: impl FnOnce(&mut Context) -> Poll<T>,
     ) -> Poll<Option<T>> {
         // Read before `poll`, so that `poll` sees everything that the round did.
         let is_last_try = self

@@ -237,7 +237,7 @@ impl<'a> Stream<'a> {
 }
 
 impl Input<'_> {
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Chunk>> {
+    fn poll(&mut self, cx: &mut Context) -> Poll<io::Result<Chunk>> {
         let body = self.body.as_mut().ok_or_else(body_discarded)?;
         let shared = self.wait.shared;
         let next = self.wait.poll(cx, |cx| match ready!(body.poll_data(cx)) {
@@ -245,7 +245,7 @@ impl Input<'_> {
                 shared.release(body, data.len());
                 Chunk::Data(data)
             })),
-            None => (body.poll_trailers(cx)).map_ok(|trailers| Chunk::End { trailers }),
+            None => (body.poll_trailers(cx)).map_ok(Chunk::End),
         });
         Poll::Ready(match ready!(next) {
             Some(Ok(chunk)) => Ok(chunk),
@@ -259,7 +259,7 @@ impl Input<'_> {
 }
 
 impl Wire for Stream<'_> {
-    fn poll_body(&self, cx: &mut Context<'_>) -> Poll<io::Result<Chunk>> {
+    fn poll_body(&self, cx: &mut Context) -> Poll<io::Result<Chunk>> {
         self.invite_body();
         self.input.lock().poll(cx)
     }
