@@ -95,6 +95,18 @@ pub fn try_once<R>(f: impl FnOnce() -> R) -> R {
     })
 }
 
+/// Runs `f` with its calls of libc not intercepted.
+#[inline]
+pub fn unintercepted<R>(f: impl FnOnce() -> R) -> R {
+    if !crate::task::interception::may_be_on() {
+        return f();
+    }
+    with_task(|task| {
+        let _restore = task.interception.set(Default::default());
+        f()
+    })
+}
+
 /// Whether the caller is inside [`try_once`].
 #[inline]
 pub fn tries_once() -> bool {

@@ -29,6 +29,8 @@ mod clock;
 mod compile_fail;
 mod debug;
 mod host;
+#[cfg(feature = "intercept")]
+mod intercept;
 mod run;
 mod runtime;
 mod scheduler;
@@ -45,6 +47,8 @@ mod world;
 
 pub use blocking::{BlockingJob, BlockingPool, blocking, blocking_scoped, blocking_within};
 pub use clock::Deadline;
+#[cfg(feature = "intercept")]
+pub use intercept::intercept;
 pub use runtime::{Handle, LocalRuntime, Runtime, RuntimeBuilder, ShutdownReport, Stats};
 pub use scheduler::Backend;
 pub use wait::WaitError;

@@ -37,6 +37,7 @@
 //! | `tls` | `web`, with `listen_tls` and `Tls`, on rustls |
 //! | `metrics` | `web`, and the module `metrics`: a Prometheus registry and its server |
 //! | `full` | `web`, `tls` and `metrics` |
+//! | `intercept` | The function `intercept`, inside which other libraries' waits park and obey deadlines |
 //! | `sim` | The module `sim`, and `SAPWOOD_SIM_SEED`: runs that replay from a seed, in virtual time |
 //! | `portable-poller` | Nothing. Linux then waits through the `polling` crate alone, as macOS does |
 //!
@@ -67,6 +68,8 @@ pub mod time;
 pub mod web;
 
 pub use sapwood_netio::{serve, signal};
+#[cfg(feature = "intercept")]
+pub use sapwood_runtime::intercept;
 #[cfg(feature = "sim")]
 pub use sapwood_runtime::sim;
 pub use sapwood_runtime::{

@@ -19,7 +19,7 @@ const LAYERS: &[&[&str]] = &[
     &["runtime"],
     &["channel", "thread"],
     &["blocking", "sync"],
-    &["vm"],
+    &["intercept", "vm"],
     &["sim"],
     &["compile_fail", "internal", "run"],
 ];

@@ -7,17 +7,49 @@ use std::task::Waker;
 use std::thread;
 
 use crate::scheduler::Context;
+use crate::support::defer::defer;
 use crate::support::per_thread;
 use crate::support::prim::Mutex;
 use crate::support::simulation;
 use crate::support::thread_pool::{QueueEntry, Work};
-use crate::task::BLOCKING_JOB;
+use crate::task::current::with_task;
+use crate::task::interception::{self, Setting};
+use crate::task::{BLOCKING_JOB, Route, Task};
 use crate::wait::{self, Wait};
 use crate::{Deadline, WaitError};
 
 struct Slot<T> {
     outcome: Option<thread::Result<T>>,
     waiter: Option<Waker>,
+    /// With the feature `intercept`, the task of the thread that is running the closure.
+    runner: Option<Arc<Task>>,
+    is_given_up: bool,
+}
+
+impl<T> Slot<T> {
+    /// Runs `work` so that its intercepted calls fail once the job has been given up on.
+    fn run(slot: &Mutex<Self>, intercepts: bool, work: impl FnOnce() -> T) -> T {
+        if !cfg!(feature = "intercept") || simulation::is_active() {
+            return work();
+        }
+        with_task(|task| {
+            let _restore = task.interception.set(if intercepts {
+                Setting::on()
+            } else {
+                Setting::default()
+            });
+            let mut own = slot.lock();
+            // A thread of a full pool runs the jobs that it submits.
+            let outer = task.interception.set_given_up(own.is_given_up);
+            own.runner = Some(task.clone());
+            drop(own);
+            let _leave = defer(|| {
+                slot.lock().runner = None;
+                task.interception.set_given_up(outer);
+            });
+            work()
+        })
+    }
 }
 
 /// A closure given to a [`BlockingPool`](crate::BlockingPool).
@@ -28,6 +60,7 @@ struct Slot<T> {
 pub struct BlockingJob<T> {
     slot: Arc<Mutex<Slot<T>>>,
     pub(super) entry: Option<Entry>,
+    is_detached: bool,
 }
 
 /// Where a job waits for its start.
@@ -51,18 +84,24 @@ impl<T: Send + 'static> BlockingJob<T> {
         let slot = Arc::new(Mutex::new(Slot {
             outcome: None,
             waiter: None,
+            runner: None,
+            is_given_up: false,
         }));
         let job = Self {
             slot: slot.clone(),
             entry: None,
+            is_detached: false,
         };
-        let runtime = Context::current();
+        let (runtime, intercepts) = (
+            Context::current(),
+            interception::may_be_on() && interception::is_on(),
+        );
         let work = Box::new(move || {
             // Declared before `slot`, so that a result that nobody takes is dropped inside it.
             // A simulation's thread has its context already, and there jobs do not end in order.
             let _entered = (!simulation::is_active()).then(|| per_thread::enter(runtime));
             let slot = slot;
-            let outcome = catch_unwind(AssertUnwindSafe(work));
+            let outcome = catch_unwind(AssertUnwindSafe(|| Slot::run(&slot, intercepts, work)));
             let mut slot = slot.lock();
             slot.outcome = Some(outcome);
             slot.waiter.take()
@@ -74,6 +113,10 @@ impl<T: Send + 'static> BlockingJob<T> {
 impl<T> BlockingJob<T> {
     /// Parks until the closure has ended and returns its result, or carries on its panic.
     pub fn join(self) -> T {
+        let wait = Wait::fallible(&BLOCKING_JOB, Deadline::NEVER);
+        if cfg!(feature = "intercept") && self.finished_unless(wait, is_given_up) != Ok(true) {
+            self.give_up();
+        }
         self.finished(Wait::plain(&BLOCKING_JOB, Deadline::NEVER))
             .expect("a plain wait without a deadline cannot fail");
         let outcome = self.slot.lock().outcome.take();
@@ -100,22 +143,47 @@ impl<T> BlockingJob<T> {
 
     /// Lets the closure run with nobody waiting for it.
     pub fn detach(mut self) {
-        self.entry = None;
+        (self.entry, self.is_detached) = (None, true);
+    }
+
+    /// Has the closure's intercepted calls fail from now on.
+    fn give_up(&self) {
+        let mut slot = self.slot.lock();
+        slot.is_given_up = true;
+        if let Some(runner) = &slot.runner {
+            runner.interception.set_given_up(true);
+            runner.notify(None, Route::InTurn);
+        }
     }
 
     pub(super) fn finished(&self, wait: Wait) -> Result<(), WaitError> {
+        self.finished_unless(wait, || false).map(drop)
+    }
+
+    /// Gives false if `stops` has come to hold first.
+    pub(crate) fn finished_unless(
+        &self,
+        wait: Wait,
+        stops: fn() -> bool,
+    ) -> Result<bool, WaitError> {
+        let mut finished = false;
         let result = wait.until(|| {
             let mut slot = self.slot.lock();
-            let finished = slot.outcome.is_some();
+            finished = slot.outcome.is_some();
             if !finished {
                 slot.waiter.get_or_insert_with(wait::waker);
             }
-            finished
+            finished || stops()
         });
         // The next to wait may be another task.
         self.slot.lock().waiter = None;
-        result
+        result.map(|()| finished)
     }
+}
+
+/// Whether the caller is itself a job that has been given up on.
+fn is_given_up() -> bool {
+    with_task(|task| task.interception.is_given_up())
 }
 
 impl<T> Drop for BlockingJob<T> {
@@ -123,6 +191,9 @@ impl<T> Drop for BlockingJob<T> {
         // The pool drops its share of the slot when it has run the closure.
         if Arc::strong_count(&self.slot) > 1 {
             drop(self.entry.take().and_then(Entry::remove));
+            if cfg!(feature = "intercept") && !self.is_detached {
+                self.give_up();
+            }
         }
     }
 }

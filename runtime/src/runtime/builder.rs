@@ -11,6 +11,7 @@ use crate::scheduler::{
 use crate::support::fault::{self, Site};
 use crate::support::os_thread::explain_failed_start;
 use crate::support::simulation::{self, Settings};
+use crate::task::interception::Setting;
 use crate::task::registry::Registry;
 use crate::task::{Common, TaskInfo, current, overflow};
 use crate::world::Hooks;
@@ -52,6 +53,7 @@ pub struct RuntimeBuilder {
     hooks: Option<Box<dyn Hooks>>,
     on_stall: Option<Mutex<Observer>>,
     no_stall_report: bool,
+    intercepts: bool,
 }
 
 impl RuntimeBuilder {
@@ -234,6 +236,13 @@ impl RuntimeBuilder {
         }
     }
 
+    /// Has every task run as if inside [`intercept`](crate::intercept), for a VM whose extensions it
+    /// does not control. The runtime then needs Sapwood to be linked into the program, not loaded later.
+    #[cfg(feature = "intercept")]
+    pub fn intercept(self, intercepts: bool) -> Self {
+        Self { intercepts, ..self }
+    }
+
     /// Starts the runtime. An error names the setting or variable at fault.
     pub fn build(self) -> io::Result<Runtime> {
         simulation::refuse("start another runtime")?;
@@ -280,7 +289,8 @@ impl RuntimeBuilder {
 
     /// Makes the calling thread, which is new, the worker of a simulation.
     pub(crate) fn build_simulated(self, settings: Settings) -> io::Result<SimulatedWorker> {
-        let (mut config, common) = self.on_one_thread().resolve(None)?;
+        let (mut config, mut common) = self.on_one_thread().resolve(None)?;
+        common.interception = Setting::default();
         (config.is_simulated, config.may_migrate) = (true, false);
         SimulatedWorker::start(config, common, settings)
             .inspect(|worker| debug::register(worker.context().scheduler()))
@@ -403,12 +413,21 @@ impl RuntimeBuilder {
             overflow::install_handler();
         }
         current::answer_for_libc();
+        if self.intercepts && !sys::are_calls_defined() {
+            let why = "intercept cannot be set: Sapwood was loaded with dlopen, or its symbols are hidden";
+            return Err(invalid(why.into()));
+        }
         let common = Common {
             registry: Registry::new(config.threads() + 1),
             counters: Default::default(),
             hooks: self.hooks,
             cxx: sys::CxxRuntimes::find(),
             has_spares: config.max_spares > 0,
+            interception: if self.intercepts {
+                Setting::on()
+            } else {
+                Setting::default()
+            },
             slices: Default::default(),
             stack_variable: format!("{}_GREEN_STACK_KB", env.0[0]),
             host,

@@ -43,6 +43,7 @@ impl Context {
             kind,
             has_hooks: scheduler.common.has_hooks_for(kind)
                 && !(scheduler.is_simulated() && options.stands_for_thread),
+            interception: scheduler.common.interception,
             stack_size,
             scheduler: Some(self.for_tasks.clone()),
         };

@@ -84,7 +84,7 @@ impl Trimmer {
         while !self.to_retire.is_empty() || !self.retiring.is_empty() {
             self.retire_some(drop);
             if self.at_work() == 0 && !self.retiring.is_empty() {
-                std::thread::sleep(STEP_TIME);
+                crate::sys::nap(STEP_TIME);
             }
         }
         self.to_free.into_iter().map(|(stack, _)| stack).collect()

@@ -23,6 +23,6 @@ pub(crate) fn back_off(attempt: u64) {
     match attempt {
         0..9 => (0..16 << attempt.min(2)).for_each(|_| hint::spin_loop()),
         9..13 => thread::yield_now(),
-        _ => thread::sleep(Duration::from_micros(1 << (attempt - 9).min(10))),
+        _ => crate::sys::nap(Duration::from_micros(1 << (attempt - 9).min(10))),
     }
 }

@@ -44,6 +44,21 @@ pub(crate) fn unintercepted<R>(f: impl FnOnce() -> R) -> R {
     result
 }
 
+#[cfg(all(feature = "sim", feature = "intercept"))]
+pub(crate) use definitions::simulated_sleep;
+
+/// # Safety
+///
+/// As with the feature.
+#[cfg(all(not(feature = "sim"), feature = "intercept"))]
+pub(crate) unsafe fn simulated_sleep(
+    _: libc::clockid_t,
+    _: libc::c_int,
+    _: *const libc::timespec,
+) -> bool {
+    false
+}
+
 #[cfg(all(feature = "sim", target_os = "linux"))]
 mod definitions {
     use super::interceptor;
@@ -88,9 +103,19 @@ mod definitions {
     }
 
     /// Sleeps for `time`, or until it on `clock`. False if the C library must take the call.
-    fn simulated_sleep(clock: clockid_t, is_absolute: bool, time: Option<&timespec>) -> bool {
+    ///
+    /// # Safety
+    ///
+    /// As for `clock_nanosleep`.
+    pub(crate) unsafe fn simulated_sleep(
+        clock: clockid_t,
+        flags: c_int,
+        time: *const timespec,
+    ) -> bool {
+        let is_absolute = flags & libc::TIMER_ABSTIME != 0;
         let sleep = || {
-            let (now, time) = (simulated_time(clock)?, time?);
+            // SAFETY: the caller's promise.
+            let (now, time) = (simulated_time(clock)?, unsafe { time.as_ref() }?);
             let nanos = u32::try_from(time.tv_nsec)
                 .ok()
                 .filter(|&nanos| nanos < 1_000_000_000)?;
@@ -153,10 +178,11 @@ mod definitions {
     }
 
     /// This and the next two may unwind, as `pthread_cancel` does from them.
+    #[cfg(not(feature = "intercept"))]
     #[unsafe(no_mangle)]
     unsafe extern "C-unwind" fn nanosleep(time: *const timespec, left: *mut timespec) -> c_int {
         // SAFETY: the caller gives one `timespec`.
-        if simulated_sleep(libc::CLOCK_MONOTONIC, false, unsafe { time.as_ref() }) {
+        if unsafe { simulated_sleep(libc::CLOCK_MONOTONIC, 0, time) } {
             return 0;
         }
         // SAFETY: the same call, with its own type.
@@ -168,6 +194,7 @@ mod definitions {
         }
     }
 
+    #[cfg(not(feature = "intercept"))]
     #[unsafe(no_mangle)]
     unsafe extern "C-unwind" fn clock_nanosleep(
         clock: clockid_t,
@@ -176,9 +203,7 @@ mod definitions {
         left: *mut timespec,
     ) -> c_int {
         // SAFETY: the caller gives one `timespec`.
-        if simulated_sleep(clock, flags & libc::TIMER_ABSTIME != 0, unsafe {
-            time.as_ref()
-        }) {
+        if unsafe { simulated_sleep(clock, flags, time) } {
             return 0;
         }
         // SAFETY: the same call, with its own type.

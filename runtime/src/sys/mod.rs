@@ -42,10 +42,12 @@ pub(crate) use os::{
 pub(crate) use poller::{Events, Poller, explain_watch_error};
 pub(crate) use thread::{Joinable, ThreadStack, start_thread};
 pub(crate) use unix::{
-    Mapping, abort, at_exit, at_thread_exit, descriptor_limit, discard, exit_at_once,
-    exit_without_destructors, in_forked_children, is_ready, keep_loaded, page_size,
-    protected_guards, raise_descriptor_limit, return_addresses, write_stderr,
+    Mapping, abort, at_exit, at_thread_exit, blocked_signals, descriptor_limit, discard,
+    exit_at_once, exit_without_destructors, in_forked_children, is_ready, keep_loaded, nap,
+    page_size, protected_guards, raise_descriptor_limit, return_addresses, write_stderr,
 };
+#[cfg(feature = "intercept")]
+pub(crate) use {glibc::find_in_libc, glibc::is_hollow, interpose::simulated_sleep};
 
 /// The caller's stack pointer. The address of a local would not do: a sanitizer may move those.
 #[inline(always)]

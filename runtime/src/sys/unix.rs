@@ -249,3 +249,17 @@ pub(crate) fn return_addresses(out: &mut Vec<usize>) {
     // SAFETY: `step` matches the callback type and `out` outlives the call.
     unsafe { _Unwind_Backtrace(step, ptr::from_mut(out).cast()) };
 }
+
+/// The first 64 signals that the calling thread has blocked, as bits from the lowest up.
+pub(crate) fn blocked_signals() -> u64 {
+    let mut set = [0_u64; 16];
+    // SAFETY: no `sigset_t` is larger, and each begins with those bits.
+    unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, std::ptr::null(), set.as_mut_ptr().cast()) };
+    set[0]
+}
+
+/// Puts the calling thread to sleep for about `time`, by a call that nothing intercepts.
+pub(crate) fn nap(time: std::time::Duration) {
+    let (lock, never) = (std::sync::Mutex::new(()), std::sync::Condvar::new());
+    drop(lock.lock().map(|held| never.wait_timeout(held, time)));
+}

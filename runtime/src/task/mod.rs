@@ -19,6 +19,7 @@ mod group;
 mod handle;
 mod hooks;
 mod info;
+pub(crate) mod interception;
 mod join;
 pub(crate) mod layout;
 mod limits;
@@ -79,6 +80,7 @@ pub(crate) struct Task {
     groups: group::Groups,
     locals: locals::Locals,
     registration: registry::Registration,
+    pub(crate) interception: interception::Interception,
     origin: info::Origin,
 }
 

@@ -85,9 +85,7 @@ impl SetAside {
             match Token::obtain() {
                 Ok(token) => panics.0.push(token.finish()),
                 // No other task may run here until there is a thread and a stack to be had.
-                Err(_) => {
-                    crate::sys::unintercepted(|| std::thread::sleep(Duration::from_millis(10)))
-                }
+                Err(_) => crate::sys::unintercepted(|| crate::sys::nap(Duration::from_millis(10))),
             }
         }
         panics

@@ -43,6 +43,8 @@ pub(crate) struct Common {
     pub(crate) slices: Slices,
     /// Whether a spare can stand in for a worker that is blocked.
     pub(crate) has_spares: bool,
+    /// What each task starts with.
+    pub(crate) interception: super::interception::Setting,
     /// The variable that the report of a stack overflow names.
     pub(crate) stack_variable: String,
     /// For a local runtime, the one thread that runs its tasks.

@@ -3,6 +3,7 @@
 use super::cache::TaskMemory;
 use super::group::Groups;
 use super::info::{LastWait, Origin};
+use super::interception::{Interception, Setting};
 use super::state::{Mark, State};
 use super::vm::{Hook, VmState};
 use super::{Carrier, Group, Kind, SchedulerRef, Task, ThreadId, current};
@@ -46,6 +47,7 @@ pub(crate) struct Options {
 pub(crate) struct Settings {
     pub(crate) kind: Kind,
     pub(crate) has_hooks: bool,
+    pub(crate) interception: Setting,
     pub(crate) stack_size: usize,
     pub(crate) scheduler: Option<Arc<SchedulerRef>>,
 }
@@ -82,6 +84,7 @@ impl Task {
             groups: Groups::new(options.group.take()),
             locals: Default::default(),
             registration: Default::default(),
+            interception: Interception::new(settings.interception),
             origin: Origin::new(options.name.take(), site),
         }
     }
@@ -146,6 +149,7 @@ pub(super) fn plain_thread(name: Option<&str>) -> Task {
     let settings = Settings {
         kind: Kind::Thread,
         has_hooks: false,
+        interception: Setting::default(),
         stack_size: 0,
         scheduler: None,
     };

@@ -59,6 +59,9 @@ extern const volatile uint32_t sapwood_safepoint_pending;
 // standard error.
 #define SAPWOOD_OPTION_REPORT_STALLS 8
 
+// Key of `sapwood_builder_set`: unless 0, every task runs as if inside `sapwood_intercept`.
+#define SAPWOOD_OPTION_INTERCEPT 9
+
 // The capacity of a channel whose senders never wait.
 #define SAPWOOD_UNBOUNDED -1
 
@@ -667,6 +670,12 @@ enum sapwood_status sapwood_fs_realpath(const char *path,
 // those on a file run to their end. Those that wait on a lock, condition variable, semaphore or wait
 // group stay until their timeout or cancellation.
 enum sapwood_status sapwood_close(sapwood_handle handle);
+
+// Calls `body(arg)`, in which libc's waits on sockets, its sleeps and `getaddrinfo` park the task. At
+// the task's deadline or on its cancellation, such a call fails with `ETIMEDOUT`; a sleep runs to its
+// end. In a library that was built without the feature `intercept`, this is `SAPWOOD_INVALID`.
+enum sapwood_status sapwood_intercept(sapwood_callback body,
+                                      void *arg);
 
 // Makes a key, under which each task and thread keeps a pointer of its own, at first null.
 //

@@ -115,6 +115,8 @@ pub const SAPWOOD_OPTION_DEFAULT_STACK_SIZE: u32 = 7;
 /// Key of `sapwood_builder_set`: with 0, a task that keeps others waiting for seconds is not named on
 /// standard error.
 pub const SAPWOOD_OPTION_REPORT_STALLS: u32 = 8;
+/// Key of `sapwood_builder_set`: unless 0, every task runs as if inside `sapwood_intercept`.
+pub const SAPWOOD_OPTION_INTERCEPT: u32 = 9;
 
 /// What a runtime will be started with.
 #[derive(Default)]
@@ -165,6 +167,7 @@ impl Settings {
             SAPWOOD_OPTION_OWN_THREAD_LOCALS => |it, _| unsafe { it.share_thread_locals() },
             SAPWOOD_OPTION_DEFAULT_STACK_SIZE => |it, bytes| it.default_stack_size(bytes as usize),
             SAPWOOD_OPTION_REPORT_STALLS => |it, report| it.report_stalls(report != 0),
+            SAPWOOD_OPTION_INTERCEPT => crate::intercept::for_every_task()?,
             _ => return Err(Status::Invalid.because(format!("{key} is not an option"))),
         };
         self.builder = set(std::mem::take(&mut self.builder), value);

@@ -18,6 +18,7 @@ mod fs;
 mod handle;
 mod held;
 mod hooks;
+mod intercept;
 mod key;
 mod local;
 mod pointer;

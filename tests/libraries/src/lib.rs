@@ -2,6 +2,7 @@
 //! give with what std's threads give.
 #![cfg(test)]
 
+mod clients;
 mod pool;
 mod python;
 mod rayon;

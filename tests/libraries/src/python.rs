@@ -63,3 +63,57 @@ fn a_task_may_wait_while_it_holds_the_interpreter_lock() {
         })
     });
 }
+
+const CLIENT: &std::ffi::CStr = c"
+import socket, time
+
+def call(port):
+    time.sleep(0.01)
+    with socket.create_connection(('localhost', port)) as connection:
+        try:
+            return connection.recv(9).decode()
+        except TimeoutError:
+            return 'timed out'
+";
+
+#[test]
+fn pythons_own_sockets_and_sleeps_park_in_a_thousand_tasks() {
+    use sapwood::{net::TcpListener, thread};
+    use std::io::Write;
+
+    let module = Python::attach(|py| {
+        PyModule::from_code(py, CLIENT, c"client.py", c"client")
+            .unwrap()
+            .unbind()
+    });
+    let builder = sapwood::Runtime::builder().workers(2).max_spare_workers(0);
+    builder.intercept(true).build().unwrap().run(|| {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let call = || {
+            Python::attach(|py| {
+                module
+                    .call_method1(py, "call", (port,))?
+                    .extract::<String>(py)
+            })
+            .unwrap()
+        };
+        thread::scope(|scope| {
+            let tasks = Vec::from_iter((0..1000).map(|_| scope.spawn(call)));
+            // Nobody is answered until all have called.
+            let peers = Vec::from_iter(listener.incoming().take(1000));
+            peers
+                .into_iter()
+                .for_each(|peer| peer.unwrap().write_all(b"hello").unwrap());
+            assert!(
+                tasks
+                    .into_iter()
+                    .all(|task| task.join().unwrap() == "hello")
+            );
+        });
+        assert_eq!(
+            sapwood::deadline::within(std::time::Duration::from_secs(1), call),
+            "timed out"
+        );
+    });
+}

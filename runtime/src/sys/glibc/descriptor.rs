@@ -290,7 +290,7 @@ fn worker_pointer() -> Option<usize> {
     ThreadState::peek(|state| Some(state.worker()?.pointer.get()))?
 }
 
-pub(super) fn is_hollow() -> bool {
+pub(crate) fn is_hollow() -> bool {
     worker_pointer().is_some()
 }
 

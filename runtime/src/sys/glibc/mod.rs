@@ -48,3 +48,5 @@ pub(crate) use descriptor::{Descriptor, Retiring, on_kernel_thread};
 pub(crate) use mutex::abandon_kernel_mutexes;
 pub(crate) use next::are_calls_defined;
 pub(crate) use thread_end::{before_thread_locals_end, without_loader_lock};
+#[cfg(feature = "intercept")]
+pub(crate) use {descriptor::is_hollow, next::find_in_libc};

@@ -83,13 +83,17 @@ next_functions! {
 #[unsafe(link_section = ".init_array")]
 static FIND_ALL: extern "C" fn() = find_all;
 
-/// Allocates nothing if the function exists, since an allocator may be the caller.
 #[cold]
 fn find_next(name: &CStr, versions: Option<(&CStr, &CStr)>) -> *mut c_void {
     /// Stands for a function that this glibc is too old to have.
     extern "C" fn missing() -> c_int {
         libc::ENOSYS
     }
+    find_in_libc(name, versions).unwrap_or(missing as *mut c_void)
+}
+
+/// Allocates nothing if the function exists, since an allocator may be the caller.
+pub(crate) fn find_in_libc(name: &CStr, versions: Option<(&CStr, &CStr)>) -> Option<*mut c_void> {
     // SAFETY: the names are C strings.
     let next = unsafe {
         let of_version =
@@ -101,7 +105,7 @@ fn find_next(name: &CStr, versions: Option<(&CStr, &CStr)>) -> *mut c_void {
         }
     };
     if !next.is_null() {
-        return next;
+        return Some(next);
     }
     if look_up(c"gnu_get_libc_version").is_null() {
         crate::sys::abort(format_args!(
@@ -109,12 +113,7 @@ fn find_next(name: &CStr, versions: Option<(&CStr, &CStr)>) -> *mut c_void {
         ));
     }
     // There is no next one either if libc was loaded before us.
-    let first = look_up(name);
-    if is_libcs(first) {
-        first
-    } else {
-        missing as *mut c_void
-    }
+    Some(look_up(name)).filter(|&first| is_libcs(first))
 }
 
 /// The first definition of `name` in the process, or null.
