@@ -4,7 +4,6 @@ pub use crate::blocking::run_scoped;
 pub use crate::runtime::default_runtime;
 pub use crate::support::dormant::Dormant;
 pub use crate::support::fault;
-pub use crate::support::host::called_from_c;
 pub use crate::support::os_thread::start_thread;
 pub use crate::support::process_local::ProcessLocal;
 pub use crate::support::segmented::SegmentedTable;
@@ -13,8 +12,8 @@ pub use crate::sync::raw_rwlock::RawRwLock;
 
 use crate::host;
 use crate::scheduler::Context;
-use crate::support::call_site::CallSite;
 use crate::support::per_thread::PerThread;
+use crate::symbols::call_site::CallSite;
 use crate::sync::{Condvar, NotLocked, RawMutex};
 use crate::task::Carrier;
 use crate::task::current::with_task;
@@ -52,7 +51,7 @@ fn runtime_shares_thread_locals() -> bool {
 /// Has reports say that the task was spawned by the call in progress that returns to `address`.
 #[inline]
 pub fn spawned_from(mut builder: Builder, address: usize) -> Builder {
-    builder.0.call_site = CallSite::of(address, || with_task(|task| task.frames.can_unwind()));
+    builder.0.call_site = CallSite::of(address);
     builder
 }
 

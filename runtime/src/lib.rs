@@ -38,6 +38,7 @@ mod scheduler;
 mod sim;
 mod stack;
 mod support;
+mod symbols;
 mod sys;
 mod task;
 mod timer;

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 const LAYERS: &[&[&str]] = &[
     &["sys"],
     &["support"],
-    &["clock", "wait_queue"],
+    &["clock", "symbols", "wait_queue"],
     &["stack", "timer", "world"],
     &["task"],
     &["wait"],

@@ -39,13 +39,14 @@ impl<T> Slot<T> {
                 Setting::default()
             });
             let mut own = slot.lock();
-            // A thread of a full pool runs the jobs that it submits.
-            let outer = task.interception.set_given_up(own.is_given_up);
+            task.interception.count_given_up(own.is_given_up.into());
             own.runner = Some(task.clone());
             drop(own);
             let _leave = defer(|| {
-                slot.lock().runner = None;
-                task.interception.set_given_up(outer);
+                let mut own = slot.lock();
+                own.runner = None;
+                task.interception
+                    .count_given_up(-i32::from(own.is_given_up));
             });
             work()
         })
@@ -149,9 +150,10 @@ impl<T> BlockingJob<T> {
     /// Has the closure's intercepted calls fail from now on.
     fn give_up(&self) {
         let mut slot = self.slot.lock();
-        slot.is_given_up = true;
-        if let Some(runner) = &slot.runner {
-            runner.interception.set_given_up(true);
+        if !std::mem::replace(&mut slot.is_given_up, true)
+            && let Some(runner) = &slot.runner
+        {
+            runner.interception.count_given_up(1);
             runner.notify(None, Route::InTurn);
         }
     }

@@ -3,7 +3,7 @@
 use super::traces::{Asked, gather};
 use crate::Deadline;
 use crate::scheduler::Scheduler;
-use crate::support::call_site::CallSite;
+use crate::symbols::call_site::CallSite;
 use crate::task::current::with_task;
 use crate::task::lock_wait::ShortId;
 use crate::task::{Task, TaskInfo, TaskState};
@@ -56,17 +56,20 @@ impl Dump {
 
         let by_short_id = tasks.iter().map(|task| (ShortId::from(task.id()), &**task));
         let holders: BTreeMap<_, _> = by_short_id.collect();
-        let mut groups = BTreeMap::<Option<&String>, Vec<TaskInfo>>::new();
+        let mut groups = BTreeMap::<_, Vec<TaskInfo>>::new();
         for mut info in infos {
             let id = info.id().as_u64();
             if let Some((name, holder)) = answers.locks.get(&id) {
                 info.set_lock(*name, holders.get(holder).copied());
             }
-            groups.entry(answers.trace_of(id)).or_default().push(info);
+            // Traces that are cut short may differ beyond the cut, so each stands alone.
+            let trace = answers.trace_of(id);
+            let alone = trace.is_some_and(|(_, is_cut)| *is_cut).then_some(id);
+            groups.entry((trace, alone)).or_default().push(info);
         }
-        let groups = groups.into_iter().map(|(trace, tasks)| DumpGroup {
+        let groups = groups.into_iter().map(|((trace, _), tasks)| DumpGroup {
             tasks,
-            backtrace: trace.cloned(),
+            backtrace: trace.map(|(text, _)| text.clone()),
         });
         let mut groups: Vec<_> = groups.collect();
         groups.sort_by_key(|group| std::cmp::Reverse(group.tasks.len()));
@@ -101,7 +104,8 @@ impl DumpGroup {
     }
 
     /// Their stack, as std prints one. Of Sapwood's own frames it has only those that the program
-    /// has called, unless `RUST_BACKTRACE` is `full`.
+    /// has called, unless `RUST_BACKTRACE` is `full`. If its outer frames could not be found, its last
+    /// line says so and the group has one task.
     pub fn backtrace(&self) -> Option<&str> {
         self.backtrace.as_deref()
     }

@@ -2,9 +2,11 @@
 
 mod deadlock;
 mod dump;
+mod printing;
 mod runtimes;
 mod stalls;
 mod traces;
+mod walk;
 
 pub(crate) use deadlock::start_deadlock_check;
 pub use dump::{Dump, DumpGroup};

@@ -4,10 +4,10 @@
 //! parks again; to its wait, that is one more spurious wake. A task that is not parked records its
 //! trace after its next safepoint, yield or wait.
 
+use super::walk::{self, Trace};
 use crate::Deadline;
 use crate::scheduler::Scheduler;
 use crate::stack::Stack;
-use crate::support::backtrace;
 use crate::support::defer::defer;
 use crate::support::prim::{AtomicUsize, Ordering::*};
 use crate::support::process_local::ProcessLocal;
@@ -18,7 +18,6 @@ use crate::task::{self, Route, Task};
 use crate::wait::Wait;
 use crate::world;
 use parking_lot::Mutex;
-use std::backtrace::Backtrace;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -121,22 +120,17 @@ impl Request {
 #[derive(Default)]
 struct Recorder {
     /// The distinct stacks.
-    numbers: BTreeMap<Vec<usize>, usize>,
-    captured: Vec<Backtrace>,
+    numbers: BTreeMap<Trace, usize>,
     locks: BTreeMap<u64, (u64, ShortId)>,
 }
 
 impl Recorder {
-    /// Records the caller, whose id is `id`, and returns the number of its stack.
+    /// Records the caller, `task`, and returns the number of its stack.
     #[inline(never)]
-    fn record(&mut self, id: u64) -> usize {
+    fn record(&mut self, task: &Task) -> usize {
+        let (id, next) = (task.id().as_u64(), self.numbers.len());
         self.locks.extend(awaited_lock().map(|lock| (id, lock)));
-        let mut addresses = Vec::new();
-        crate::sys::return_addresses(&mut addresses);
-        *self.numbers.entry(addresses).or_insert_with(|| {
-            self.captured.push(backtrace::capture());
-            self.captured.len() - 1
-        })
+        *self.numbers.entry(walk::trace(task)).or_insert(next)
     }
 }
 
@@ -155,7 +149,7 @@ fn record_trace(task: &Task) {
         };
         let mut answer = NO_TRACE;
         if task.frames.room_left() >= ROOM_TO_SWITCH {
-            answer = request.on_scratch(task, |recorder| recorder.record(id));
+            answer = request.on_scratch(task, |recorder| recorder.record(task));
         }
         request.asked[index].answer.store(answer, Release);
         request.progress.fetch_add(1, Relaxed);
@@ -165,15 +159,16 @@ fn record_trace(task: &Task) {
 /// What the tasks have said. The maps are by task id.
 #[derive(Default)]
 pub(super) struct Answers {
-    traces: Vec<String>,
+    /// By number: the text, and whether it is cut short.
+    traces: BTreeMap<usize, (String, bool)>,
     numbers: BTreeMap<u64, usize>,
     /// The name and the holder of the mutex that a task waits for.
     pub(super) locks: BTreeMap<u64, (u64, ShortId)>,
 }
 
 impl Answers {
-    pub(super) fn trace_of(&self, id: u64) -> Option<&String> {
-        self.traces.get(*self.numbers.get(&id)?)
+    pub(super) fn trace_of(&self, id: u64) -> Option<&(String, bool)> {
+        self.traces.get(self.numbers.get(&id)?)
     }
 }
 
@@ -218,12 +213,11 @@ pub(super) fn gather(
     Some(with_task(|task| {
         request.on_scratch(task, |recorder| {
             look_up();
+            let print = |(trace, &number): (&Trace, _)| {
+                (number, (super::printing::print(trace), trace.is_cut))
+            };
             Answers {
-                traces: recorder
-                    .captured
-                    .iter()
-                    .map(backtrace::without_own_frames)
-                    .collect(),
+                traces: recorder.numbers.iter().map(print).collect(),
                 numbers,
                 locks: std::mem::take(&mut recorder.locks),
             }

@@ -7,6 +7,7 @@ use crate::Deadline;
 use crate::support::process_local::ProcessLocal;
 use libc::{EAGAIN, EALREADY, EINPROGRESS, ETIMEDOUT, c_int, c_short, sockaddr, socklen_t};
 use parking_lot::Mutex;
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::mem;
@@ -40,7 +41,8 @@ fn blocking_flags(fd: RawFd) -> Option<c_int> {
 pub(super) struct Blocking {
     fd: RawFd,
     events: c_short,
-    limit: Deadline,
+    timeout: Duration,
+    limit: Cell<Deadline>,
     /// `None` in a signal handler.
     pub(super) waiter: Option<Waiter>,
 }
@@ -54,28 +56,44 @@ impl Blocking {
         } else {
             libc::SO_RCVTIMEO
         };
-        let limit = match option::<[u64; 2]>(fd, name)? {
-            [0, 0] => Deadline::NEVER,
-            [seconds, micros] => Deadline::after(Duration::new(seconds, micros as u32 * 1000)),
+        let timeout = match option::<[u64; 2]>(fd, name)? {
+            [0, 0] => Duration::MAX,
+            [seconds, micros] => Duration::new(seconds, micros as u32 * 1000),
         };
         Some(Blocking {
             fd,
             events,
-            limit,
+            timeout,
+            limit: Deadline::after(timeout).into(),
             waiter: Waiter::new(),
         })
+    }
+
+    pub(super) fn restart_timeout(&self) {
+        self.limit.set(Deadline::after(self.timeout));
     }
 
     /// Goes on with a call whose last try gave `step`. `None` in a signal handler.
     pub(super) fn finish(&self, step: Step, attempt: impl FnMut(RawFd) -> Step) -> Option<Outcome> {
         let entries = [entry(self.fd, self.events)];
-        Some((self.waiter.as_ref()?).until(&entries, (self.limit, true), step, attempt))
+        Some((self.waiter.as_ref()?).until(&entries, (&self.limit, true), step, attempt))
     }
 }
 
 /// Whether a read must fail without a try. Otherwise a peer that keeps sending would outlast any deadline.
 pub(super) fn is_too_late(fd: RawFd) -> bool {
     must_stop() && Blocking::socket(fd, libc::POLLIN).is_some_and(|it| it.waiter.is_some())
+}
+
+pub(super) fn is_unix(fd: RawFd) -> bool {
+    option(fd, libc::SO_DOMAIN) == Some(libc::AF_UNIX)
+}
+
+/// Ends a handshake.
+fn abandon(fd: RawFd, errno: c_int) -> Step {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::shutdown(fd, libc::SHUT_RDWR) };
+    Step::Done(Err(errno))
 }
 
 /// # Safety
@@ -99,14 +117,12 @@ pub(super) unsafe fn connect(
             tried
         };
         match tried {
+            // Somebody has shut the socket down, and this try has begun another handshake.
+            Err(EINPROGRESS) if began.is_some() => abandon(fd, libc::ECONNRESET),
             Err(errno @ (EINPROGRESS | EALREADY)) if !must_stop() => {
                 Step::Wait(*began.get_or_insert(errno))
             }
-            Err(EINPROGRESS | EALREADY) => {
-                // SAFETY: it has no preconditions. It ends the handshake.
-                unsafe { libc::shutdown(fd, libc::SHUT_RDWR) };
-                Step::Done(Err(ETIMEDOUT))
-            }
+            Err(EINPROGRESS | EALREADY) => abandon(fd, ETIMEDOUT),
             // A Unix listener's backlog is full.
             Err(EAGAIN) => Step::Soon(EAGAIN),
             Err(libc::EISCONN) if began.is_some() => Step::Done(Ok(0)),

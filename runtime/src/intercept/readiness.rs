@@ -57,7 +57,9 @@ fn wait(
     }
     let first = step(look(entries.first().map_or(-1, |entry| entry.fd)));
     Some(
-        match waiter.until(entries, (limit, can_fail), first, |fd| step(look(fd))) {
+        match waiter.until(entries, (&limit.into(), can_fail), first, |fd| {
+            step(look(fd))
+        }) {
             Err(EAGAIN) => Ok(0),
             ready => ready,
         },
@@ -97,6 +99,10 @@ pub(super) unsafe fn select(
     limit: Deadline,
     mask: *const sigset_t,
 ) -> Option<Outcome> {
+    let count = match count as usize > libc::FD_SETSIZE {
+        true => count.min(descriptor_table_size()?),
+        false => count,
+    };
     let words = usize::try_from(count).ok()?.div_ceil(64);
     // SAFETY: the caller's promise, which is that each set is null or has `count` bits.
     unsafe {
@@ -192,4 +198,11 @@ pub(super) fn sleep(clock: clockid_t, is_absolute: bool, time: Duration) -> Opti
         crate::thread::sleep(left.min(longest));
     }
     Some(Ok(0))
+}
+
+/// The kernel reads no more of `select`'s sets than this, and callers rely on that.
+fn descriptor_table_size() -> Option<c_int> {
+    let status = std::fs::read_to_string("/proc/thread-self/status").ok()?;
+    let size = status.lines().find_map(|line| line.strip_prefix("FDSize:"));
+    size?.trim().parse().ok()
 }

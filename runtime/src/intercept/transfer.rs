@@ -3,7 +3,7 @@
 //! `MSG_DONTWAIT` keeps a try from waiting, so the descriptor's mode is never changed. Nothing is
 //! allocated before the wait, since the caller may be a signal handler.
 
-use super::connection::{Blocking, is_too_late, option};
+use super::connection::{Blocking, is_too_late, is_unix, option};
 use super::symbols::next;
 use super::waiter::{Step, events_now, to_duration, to_timespec};
 use super::{Outcome, outcome};
@@ -26,14 +26,34 @@ fn drive(
 ) -> Option<Outcome> {
     let as_outcome = |step| match step {
         Step::Done(outcome) => outcome,
-        Step::Wait(errno) | Step::Soon(errno) => Err(errno),
+        Step::Wait(errno) | Step::Check(errno) | Step::Soon(errno) => Err(errno),
     };
     let outcome = match attempt(fd, MSG_DONTWAIT) {
         Step::Done(Err(libc::ENOTSOCK)) => return None,
         Step::Done(outcome) => outcome,
         step => match Blocking::socket(fd, events) {
-            Some(socket) => (socket.finish(step, |fd| attempt(fd, MSG_DONTWAIT)))
-                .unwrap_or_else(|| as_outcome(attempt(fd, 0))),
+            Some(socket) => {
+                // Its timeout is for each part, and no event tells that its peer has stopped reading.
+                let is_unix_send = events == POLLOUT && is_unix(fd);
+                let adapt = |step| match step {
+                    Step::Wait(errno) if is_unix_send => Step::Check(errno),
+                    step => step,
+                };
+                let finished = socket.finish(adapt(step), |fd| {
+                    let (before, step) = (done.get(), attempt(fd, MSG_DONTWAIT));
+                    if is_unix_send && done.get() > before {
+                        socket.restart_timeout();
+                    }
+                    match step {
+                        // Only a call that may wait sees the end of a datagram socket's input.
+                        Step::Wait(_) if events == POLLIN && has_no_more_input(fd) => {
+                            attempt(fd, 0)
+                        }
+                        step => adapt(step),
+                    }
+                });
+                finished.unwrap_or_else(|| as_outcome(attempt(fd, 0)))
+            }
             None => as_outcome(step),
         },
     };
@@ -44,6 +64,10 @@ fn drive(
     })
 }
 
+fn has_no_more_input(fd: RawFd) -> bool {
+    events_now(fd, libc::POLLRDHUP) & libc::POLLRDHUP != 0
+}
+
 /// The buffers of `message`, or `None` if the kernel would refuse them.
 ///
 /// # Safety
@@ -52,8 +76,8 @@ fn drive(
 unsafe fn pieces<'a>(message: &msghdr) -> Option<&'a [iovec]> {
     match (message.msg_iov, message.msg_iovlen) {
         (_, 0) => Some(&[]),
-        // SAFETY: the caller's promise.
         (first, count @ ..=MAX_PIECES) if !first.is_null() => {
+            // SAFETY: the caller's promise.
             Some(unsafe { slice::from_raw_parts(first, count) })
         }
         _ => None,
@@ -121,6 +145,12 @@ pub(super) unsafe fn send(fd: RawFd, message: &msghdr, flags: c_int) -> Option<O
     drive(fd, POLLOUT, &done, |fd, mode| {
         loop {
             // An error is left for the next call to find, and raises no signal in this one.
+            let mode = mode
+                | if done.get() > 0 {
+                    libc::MSG_NOSIGNAL
+                } else {
+                    0
+                };
             if done.get() > 0 && events_now(fd, 0) & POLLHUP != 0 {
                 return Step::Done(Ok(0));
             }
@@ -147,7 +177,10 @@ pub(super) unsafe fn send(fd: RawFd, message: &msghdr, flags: c_int) -> Option<O
 ///
 /// As for libc's `recvmsg`.
 pub(super) unsafe fn receive(fd: RawFd, message: &mut msghdr, flags: c_int) -> Option<Outcome> {
-    if flags & (MSG_DONTWAIT | libc::MSG_OOB | libc::MSG_ERRQUEUE) != 0 {
+    // Only the kernel can stop where another sender's bytes begin.
+    let tells_senders_apart =
+        || flags & libc::MSG_WAITALL != 0 && option(fd, libc::SO_PASSCRED) == Some(1);
+    if flags & (MSG_DONTWAIT | libc::MSG_OOB | libc::MSG_ERRQUEUE) != 0 || tells_senders_apart() {
         return None;
     } else if is_too_late(fd) {
         return Some(Err(libc::ETIMEDOUT));
@@ -188,10 +221,12 @@ pub(super) unsafe fn receive(fd: RawFd, message: &mut msghdr, flags: c_int) -> O
                 message.msg_namelen = rest.msg_namelen;
             }
             // SAFETY: the kernel has filled the message in.
+            let has_descriptors = unsafe { has_descriptors(&rest) };
             if count == 0
                 || !wants_more(fd)
-                || unsafe { has_descriptors(&rest) }
-                || peeks && events != 0
+                || rest.msg_flags & libc::MSG_CTRUNC != 0
+                || has_descriptors
+                || peeks && (events != 0 || is_unix(fd))
             {
                 return Step::Done(Ok(0));
             } else if peeks {
@@ -355,6 +390,8 @@ pub(super) unsafe fn receive_many(
         );
         each_message(first, count, |index, message| {
             let received = match index > 0 && waits_for_one {
+                // The kernel keeps an error that follows a message for the next call.
+                _ if index > 0 && events_now(fd, 0) & libc::POLLERR != 0 => return None,
                 true => outcome(next::recvmsg(fd, message, flags | MSG_DONTWAIT)),
                 false => receive(fd, message, flags)?,
             };

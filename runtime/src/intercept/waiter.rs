@@ -11,6 +11,7 @@ use crate::task::{Kind, Task};
 use crate::wait::{self, Wait};
 use crate::{Deadline, cancel, sys};
 use libc::{c_int, c_short, pollfd, sigset_t, timespec};
+use std::cell::Cell;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::task::Context;
 use std::time::Duration;
@@ -20,12 +21,16 @@ use std::{mem, ptr};
 const SLICE: Duration = Duration::from_millis(20);
 /// How often a call is tried again if no event will tell when to.
 const SOON: Duration = Duration::from_millis(2);
+/// Likewise, if an event nearly always will.
+const LATER: Duration = Duration::from_millis(250);
 
 /// How one try of a call went.
 pub(super) enum Step {
     Done(Outcome),
     /// It would wait for an event. If its own time runs out, it fails with this `errno`.
     Wait(c_int),
+    /// Likewise, but it may come to an end without one.
+    Check(c_int),
     /// Likewise, but no event will come.
     Soon(c_int),
 }
@@ -82,7 +87,7 @@ impl Waiter {
     pub(super) fn until(
         &self,
         entries: &[pollfd],
-        (limit, can_fail): (Deadline, bool),
+        (limit, can_fail): (&Cell<Deadline>, bool),
         mut step: Step,
         mut attempt: impl FnMut(RawFd) -> Step,
     ) -> Outcome {
@@ -98,11 +103,17 @@ impl Waiter {
         // What has happened since the caller's own try is reported when the descriptors are registered.
         let mut seen = observe();
         loop {
+            let limit = limit.get();
             let (until, watched) = match step {
                 Step::Done(outcome) => return outcome,
-                Step::Wait(errno) | Step::Soon(errno) if limit.has_passed() => return Err(errno),
+                Step::Wait(errno) | Step::Check(errno) | Step::Soon(errno)
+                    if limit.has_passed() =>
+                {
+                    return Err(errno);
+                }
                 _ if can_fail && must_stop() => return Err(libc::ETIMEDOUT),
                 Step::Wait(_) => (limit, entries.len()),
+                Step::Check(_) => (limit.min(Deadline::after(LATER)), entries.len()),
                 Step::Soon(_) => (limit.min(Deadline::after(SOON)), 0),
             };
             if parks {
@@ -161,8 +172,10 @@ fn park(
 }
 
 fn duplicate(fd: RawFd) -> Option<Source<OwnedFd>> {
-    // The low numbers are left for libraries that use `select`.
+    // `select` can name only the low numbers, so those are spared once they grow scarce. Before that the
+    // table must stay small: it is all that keeps `select(getdtablesize(), ..)` within its sets.
     let [high, low] = [libc::FD_SETSIZE, 3];
+    let high = if fd as usize >= high / 2 { high } else { low };
     // SAFETY: the kernel checks the number, and a duplicate is new and so ours to own.
     let from = |least: usize| unsafe {
         let own = libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, least);

@@ -55,7 +55,8 @@ impl Worker {
         let mut was_called = false;
         let task = loop {
             if let Some(nap) = nap {
-                self.rest(Deadline::after(nap), || !self.is_active());
+                let is_called = || !self.is_active() || !scheduler.injector.is_empty();
+                self.rest(Deadline::after(nap), is_called);
             }
             self.take_injected();
             let found = self.pop().or_else(|| self.steal());

@@ -197,11 +197,13 @@ impl Scheduler {
     /// Queues a task for its home if it is bound, and otherwise for whichever worker comes first.
     fn inject(&self, task: Runnable) {
         if task.is_bound() {
-            self.remote(task.task().affinity.home()).send(task);
-        } else {
-            self.injector.push(task);
-            self.announce_work();
+            return self.remote(task.task().affinity.home()).send(task);
         }
+        self.injector.push(task);
+        self.announce_work();
+        // A nap puts off thefts, whose tasks have an owner to run them. This one has none.
+        let mut awake = self.awake.iter().map(|worker| self.remote(worker));
+        awake.find(|it| it.asleep.is_set()).inspect(|it| it.wake());
     }
 
     /// Makes sure that somebody will look at the stealable queues.

@@ -1,11 +1,8 @@
 //! Small tools that know nothing of tasks. Sapwood's other crates reach some through `internal`.
 
-pub(crate) mod backtrace;
-pub(crate) mod call_site;
 pub(crate) mod defer;
 pub(crate) mod dormant;
 pub mod fault;
-pub(crate) mod host;
 pub(crate) mod os_thread;
 pub(crate) mod per_thread;
 pub(crate) mod prim;

@@ -41,6 +41,40 @@ impl Registers {
     }
 }
 
+/// The frame pointer's number in unwind tables.
+pub(super) const FRAME_POINTER: libc::c_int = 29;
+
+/// Calls `_Unwind_Backtrace`. It borrows `frame_pointer` meanwhile, so by its table the unwinder takes
+/// it for that frame, and goes on with that frame's caller.
+///
+/// # Safety
+///
+/// As for [`callers_of`](super::unwind::callers_of).
+#[unsafe(naked)]
+pub(super) unsafe extern "C" fn backtrace_from(
+    step: super::unwind::Step,
+    data: *mut libc::c_void,
+    frame_pointer: usize,
+) {
+    std::arch::naked_asm!(
+        ".cfi_startproc",
+        "stp x29, x30, [sp, -16]!",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset x29, -16",
+        ".cfi_offset x30, -8",
+        "mov x29, x2",
+        ".cfi_def_cfa_register x29",
+        "bl {}",
+        "ldp x29, x30, [sp], 16",
+        ".cfi_def_cfa sp, 0",
+        ".cfi_restore x29",
+        ".cfi_restore x30",
+        "ret",
+        ".cfi_endproc",
+        sym super::unwind::_Unwind_Backtrace,
+    )
+}
+
 /// Starts loading the cache line at `address`, which need not be valid.
 #[inline(always)]
 pub(crate) fn prefetch(address: usize) {

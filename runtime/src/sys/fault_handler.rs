@@ -52,8 +52,10 @@ impl Previous {
     }
 }
 
+type Inspect = fn(touched: Range<usize>, instruction: usize);
+
 struct Handlers {
-    inspect: fn(touched: Range<usize>),
+    inspect: Inspect,
     previous: [Previous; 2],
 }
 
@@ -61,7 +63,7 @@ static HANDLERS: OnceLock<Handlers> = OnceLock::new();
 
 /// Calls `inspect`, which must be async-signal-safe, with the addresses that each memory fault may
 /// have touched. If it returns, the fault goes to the previous handler. Only the first call counts.
-pub(crate) fn catch_faults(inspect: fn(touched: Range<usize>)) {
+pub(crate) fn catch_faults(inspect: Inspect) {
     keep_loaded();
     let actions = FAULTS.map(|signal| {
         // SAFETY: all zeroes is a valid `sigaction`, and the call only reads the disposition.
@@ -100,11 +102,19 @@ extern "C" fn on_fault(signal: c_int, info: *mut siginfo_t, context: *mut c_void
         return;
     };
     // SAFETY: these are the arguments of a handler with SA_SIGINFO.
-    let (cause, address) = unsafe { (os::fault_cause(&*info, context), (*info).si_addr()) };
+    let (cause, address, instruction) = unsafe {
+        let address = (*info).si_addr().addr();
+        (
+            os::fault_cause(&*info, context),
+            address,
+            os::instruction_of(context),
+        )
+    };
+    let inspect = |touched| (handlers.inspect)(touched, instruction);
     match cause {
-        Cause::Access => (handlers.inspect)(address as usize..(address as usize).saturating_add(1)),
+        Cause::Access => inspect(address..address.saturating_add(1)),
         Cause::Kernel { stack_pointer } => {
-            (handlers.inspect)(stack_pointer.saturating_sub(frame_size(context))..stack_pointer);
+            inspect(stack_pointer.saturating_sub(frame_size(context))..stack_pointer);
         }
         Cause::Sent => {}
     }

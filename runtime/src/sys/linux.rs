@@ -38,6 +38,20 @@ pub(super) unsafe fn fault_cause(info: &libc::siginfo_t, context: *mut libc::c_v
     }
 }
 
+/// The address at which a signal has interrupted the thread.
+///
+/// # Safety
+///
+/// `context` is the third argument of a running signal handler.
+pub(super) unsafe fn instruction_of(context: *mut libc::c_void) -> usize {
+    // SAFETY: the caller's promise.
+    let registers = unsafe { &(*context.cast::<libc::ucontext_t>()).uc_mcontext };
+    #[cfg(target_arch = "x86_64")]
+    return registers.gregs[libc::REG_RIP as usize] as usize;
+    #[cfg(target_arch = "aarch64")]
+    return registers.pc as usize;
+}
+
 pub(super) fn refuse_huge_pages(range: &Range<usize>) {
     // SAFETY: this advice changes no contents. A kernel without huge pages rejects it.
     unsafe { libc::madvise(range.start as _, range.len(), libc::MADV_NOHUGEPAGE) };

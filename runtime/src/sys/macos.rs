@@ -21,6 +21,20 @@ pub(super) unsafe fn fault_cause(info: &libc::siginfo_t, _: *mut libc::c_void) -
     }
 }
 
+/// The address at which a signal has interrupted the thread.
+///
+/// # Safety
+///
+/// `context` is the third argument of a running signal handler.
+pub(super) unsafe fn instruction_of(context: *mut libc::c_void) -> usize {
+    // SAFETY: the caller's promise.
+    let registers = unsafe { &(*(*context.cast::<libc::ucontext_t>()).uc_mcontext).__ss };
+    #[cfg(target_arch = "x86_64")]
+    return registers.__rip as usize;
+    #[cfg(target_arch = "aarch64")]
+    return registers.__pc as usize;
+}
+
 /// Anonymous memory gets none unless it asks.
 pub(super) fn refuse_huge_pages(_: &Range<usize>) {}
 

@@ -25,6 +25,7 @@ mod poller;
 mod thread;
 pub(crate) mod thread_state;
 mod unix;
+pub(crate) mod unwind;
 mod weak;
 
 pub(crate) use arch::{Registers, prefetch};
@@ -44,7 +45,7 @@ pub(crate) use thread::{Joinable, ThreadStack, start_thread};
 pub(crate) use unix::{
     Mapping, abort, at_exit, at_thread_exit, blocked_signals, descriptor_limit, discard,
     exit_at_once, exit_without_destructors, in_forked_children, is_ready, keep_loaded, nap,
-    page_size, protected_guards, raise_descriptor_limit, return_addresses, write_stderr,
+    page_size, protected_guards, raise_descriptor_limit, write_stderr,
 };
 #[cfg(feature = "intercept")]
 pub(crate) use {glibc::find_in_libc, glibc::is_hollow, interpose::simulated_sleep};

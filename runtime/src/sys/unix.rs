@@ -150,8 +150,17 @@ pub(super) fn new_key(
 
 /// Async-signal-safe.
 pub(crate) fn write_stderr(bytes: &[u8]) {
-    // SAFETY: the pointer and length are a slice's.
-    unsafe { libc::write(libc::STDERR_FILENO, bytes.as_ptr().cast(), bytes.len()) };
+    let (fd, start) = (libc::STDERR_FILENO, bytes.as_ptr());
+    // SAFETY: the pointer and length are a slice's. Unlike `write`, this is never intercepted.
+    #[cfg(target_os = "linux")]
+    unsafe {
+        libc::syscall(libc::SYS_write, fd, start, bytes.len())
+    };
+    // SAFETY: likewise.
+    #[cfg(not(target_os = "linux"))]
+    unsafe {
+        libc::write(fd, start.cast(), bytes.len())
+    };
 }
 
 /// Ends the process. Unlike `eprintln!` this takes no lock and cannot unwind if standard error is
@@ -231,23 +240,6 @@ pub(crate) fn is_ready(fd: RawFd, to_read: bool) -> io::Result<bool> {
             Ok(ready) => return Ok(ready > 0),
         }
     }
-}
-
-/// Fills `out` with the return addresses on the caller's stack, innermost first.
-pub(crate) fn return_addresses(out: &mut Vec<usize>) {
-    type Step = extern "C" fn(*mut c_void, *mut c_void) -> c_int;
-    // The unwinder that std links for its own panics.
-    unsafe extern "C" {
-        fn _Unwind_Backtrace(step: Step, data: *mut c_void) -> c_int;
-        fn _Unwind_GetIP(frame: *mut c_void) -> usize;
-    }
-    extern "C" fn step(frame: *mut c_void, out: *mut c_void) -> c_int {
-        // SAFETY: `out` is the vector passed below, and `frame` comes from the unwinder.
-        unsafe { (*out.cast::<Vec<usize>>()).push(_Unwind_GetIP(frame)) };
-        0
-    }
-    // SAFETY: `step` matches the callback type and `out` outlives the call.
-    unsafe { _Unwind_Backtrace(step, ptr::from_mut(out).cast()) };
 }
 
 /// The first 64 signals that the calling thread has blocked, as bits from the lowest up.

@@ -37,6 +37,38 @@ impl Registers {
     }
 }
 
+/// The frame pointer's number in unwind tables.
+pub(super) const FRAME_POINTER: libc::c_int = 6;
+
+/// Calls `_Unwind_Backtrace`. It borrows `frame_pointer` meanwhile, so by its table the unwinder takes
+/// it for that frame, and goes on with that frame's caller.
+///
+/// # Safety
+///
+/// As for [`callers_of`](super::unwind::callers_of).
+#[unsafe(naked)]
+pub(super) unsafe extern "C" fn backtrace_from(
+    step: super::unwind::Step,
+    data: *mut libc::c_void,
+    frame_pointer: usize,
+) {
+    std::arch::naked_asm!(
+        ".cfi_startproc",
+        "push rbp",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset rbp, -16",
+        "mov rbp, rdx",
+        ".cfi_def_cfa_register rbp",
+        "call {}",
+        "pop rbp",
+        ".cfi_def_cfa rsp, 8",
+        ".cfi_restore rbp",
+        "ret",
+        ".cfi_endproc",
+        sym super::unwind::_Unwind_Backtrace,
+    )
+}
+
 /// Starts loading the cache line at `address`, which need not be valid.
 #[inline(always)]
 pub(crate) fn prefetch(address: usize) {

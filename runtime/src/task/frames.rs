@@ -83,16 +83,14 @@ impl Frames {
         sys::stack_pointer().saturating_sub(self.bounds().start)
     }
 
-    /// Whether the caller, whose frames these are, can take a backtrace that nobody has asked for.
-    /// An unwinder may run off the end of a stack that the host has made.
-    pub(crate) fn can_unwind(&self) -> bool {
-        const ROOM_TO_UNWIND: usize = 24 << 10;
-        let stack = match self.has_started() {
-            true => self.bounds(),
-            false => sys::thread_stack().unwrap_or_default(),
-        };
-        self.outer.load(Relaxed).is_null()
-            && (stack.start + ROOM_TO_UNWIND..stack.end).contains(&sys::stack_pointer())
+    /// The live parts of the stacks that the caller, whose frames these are, has moved on from.
+    /// Its first stack comes last.
+    pub(crate) fn outer_stacks(&self) -> Vec<Range<usize>> {
+        // SAFETY: each snapshot lives in one of the caller's own frames.
+        let snapshot = |at: *const SavedFrames| unsafe { at.as_ref() };
+        std::iter::successors(snapshot(self.outer.load(Relaxed)), |it| snapshot(it.outer))
+            .map(|it| it.registers.stack_pointer..it.base)
+            .collect()
     }
 
     /// Gives back the pages beyond the innermost frame of the caller, whose frames these are.

@@ -4,11 +4,12 @@ use super::lock_wait::Reason;
 use super::state::Mark;
 use super::{Task, ThreadId};
 use crate::Deadline;
-use crate::support::call_site::CallSite;
+use crate::symbols::OneLine;
+use crate::symbols::call_site::CallSite;
 use crossbeam_utils::atomic::AtomicCell;
 use std::fmt;
 use std::panic::Location;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 /// What a dump says that a task waits on. The second reference makes it fit in an atomic word.
@@ -51,19 +52,16 @@ impl LastWait {
 
 /// What a task was given at its spawn.
 pub(super) struct Origin {
-    /// Boxed twice to take one word, since most tasks have none.
-    pub(super) name: Option<Box<Box<str>>>,
-    pub(super) site: &'static Location<'static>,
+    /// Boxed to take one word, since most tasks have none.
+    pub(super) words: Option<Box<Words>>,
+    pub(super) location: &'static Location<'static>,
 }
 
-impl Origin {
-    #[inline]
-    pub(super) fn new(name: Option<Box<str>>, site: &'static Location<'static>) -> Origin {
-        Origin {
-            name: name.map(Box::new),
-            site,
-        }
-    }
+/// What the program calls a task, and the place that spawned it.
+#[derive(Default)]
+pub(crate) struct Words {
+    pub(crate) name: Option<Box<str>>,
+    pub(crate) site: Option<Arc<str>>,
 }
 
 /// How a message names a task. The name is quoted and escaped, so it cannot forge a line.
@@ -77,8 +75,9 @@ impl fmt::Display for Label<'_> {
 }
 
 /// How a message says where a task came from.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Source {
+    Vm(Arc<str>),
     Rust(&'static Location<'static>),
     C(CallSite),
     PlainThread,
@@ -87,6 +86,7 @@ pub(crate) enum Source {
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Source::Vm(site) => write!(f, "spawned at {}", OneLine(site)),
             Source::Rust(site) => write!(f, "spawned at {site}"),
             Source::C(site) => write!(f, "spawned at {site}"),
             Source::PlainThread => f.write_str("a plain thread"),
@@ -154,7 +154,7 @@ pub struct TaskInfo {
 
 impl Task {
     pub(crate) fn name(&self) -> Option<&str> {
-        self.origin.name.as_deref().map(Box::as_ref)
+        self.origin.words.as_ref()?.name.as_deref()
     }
 
     pub(crate) fn call_site(&self) -> Option<CallSite> {
@@ -162,10 +162,13 @@ impl Task {
     }
 
     pub(crate) fn source(&self) -> Source {
+        if let Some(site) = self.origin.words.as_ref().and_then(|it| it.site.clone()) {
+            return Source::Vm(site);
+        }
         match self.call_site {
             Some(site) => Source::C(site),
             None if self.scheduler().is_none() => Source::PlainThread,
-            None => Source::Rust(self.origin.site),
+            None => Source::Rust(self.origin.location),
         }
     }
 
@@ -210,7 +213,7 @@ impl Task {
         TaskInfo {
             id: self.id,
             name: self.name().map(Box::from),
-            site: self.origin.site,
+            site: self.origin.location,
             source: self.source(),
             lock: None,
             holds: None,
@@ -254,7 +257,8 @@ impl TaskInfo {
         self.name.as_deref()
     }
 
-    /// Where the task was spawned. For one that C code spawned, only the displayed line has that.
+    /// Where the task was spawned. For one that C code spawned, or that was given a
+    /// [`site`](crate::thread::Builder::site), only the displayed line has that.
     pub fn spawn_site(&self) -> &'static Location<'static> {
         self.site
     }

@@ -7,7 +7,7 @@
 use super::current::peek_task;
 use crate::support::defer::defer;
 use crate::support::simulation;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::*};
 
 /// Until this is set, a call need not even look for its task.
 static EVER_ON: AtomicBool = AtomicBool::new(false);
@@ -41,8 +41,9 @@ impl Setting {
 
 pub(crate) struct Interception {
     setting: AtomicU64,
-    /// The task is a pool's thread, and nobody wants the job that it is running any more.
-    is_given_up: AtomicBool,
+    /// For a pool's thread, how many of the jobs that it is running nobody wants any more. They nest,
+    /// since a thread of a full pool runs those that it submits.
+    given_up: AtomicI32,
 }
 
 impl Interception {
@@ -50,7 +51,7 @@ impl Interception {
     pub(super) fn new(setting: Setting) -> Interception {
         Interception {
             setting: AtomicU64::new(setting.0),
-            is_given_up: AtomicBool::new(false),
+            given_up: AtomicI32::new(0),
         }
     }
 
@@ -68,12 +69,12 @@ impl Interception {
     }
 
     pub(crate) fn is_given_up(&self) -> bool {
-        self.is_given_up.load(Acquire)
+        self.given_up.load(Acquire) > 0
     }
 
-    /// Returns what it was. Whoever sets it must then wake the task.
-    pub(crate) fn set_given_up(&self, is_given_up: bool) -> bool {
-        self.is_given_up.swap(is_given_up, AcqRel)
+    /// Whoever adds one must then wake the task.
+    pub(crate) fn count_given_up(&self, change: i32) {
+        self.given_up.fetch_add(change, AcqRel);
     }
 }
 

@@ -6,9 +6,10 @@
 
 use super::Task;
 use super::frames::SavedFrames;
+use super::info::Words;
 use super::lock_wait::LockWait;
 use super::state::{BLOCKED, Mark, NOTIFIED, PARKED};
-use crate::support::call_site::ADDRESSES;
+use crate::symbols::call_site::ADDRESSES;
 use std::mem::offset_of;
 use std::panic::Location;
 use std::sync::Arc;
@@ -71,8 +72,10 @@ pub(crate) fn facts() -> Vec<(&'static str, usize)> {
         ("task.id", offset_of!(Task, id)),
         ("task.state", offset_of!(Task, state)),
         ("task.call_site", offset_of!(Task, call_site)),
-        ("task.location", offset_of!(Task, origin.site)),
-        ("task.name", offset_of!(Task, origin.name)),
+        ("task.location", offset_of!(Task, origin.location)),
+        ("task.words", offset_of!(Task, origin.words)),
+        ("words.name", offset_of!(Words, name)),
+        ("words.site", offset_of!(Words, site)),
         ("task.reason", offset_of!(Task, last_wait.reason)),
         ("task.stopped_at", offset_of!(Task, frames.stopped_at)),
         ("task.outer", offset_of!(Task, frames.outer)),

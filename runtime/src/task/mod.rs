@@ -49,7 +49,7 @@ pub(crate) use schedule::{Common, Route, Schedule, SchedulerRef};
 pub(crate) use spawn::{Home, Options, Settings, Unstarted};
 pub(crate) use vm::pause_if_stopping;
 
-use crate::support::call_site::CallSite;
+use crate::symbols::call_site::CallSite;
 use std::sync::Arc;
 
 /// Each feature keeps its part in a type of its own. The parts are in declaration order, with those

@@ -5,7 +5,7 @@
 
 use super::current;
 use crate::stack::Stack;
-use crate::support::host;
+use crate::symbols::generated::with_first_name;
 use crate::sys::{self, SignalStack};
 use std::cell::Cell;
 use std::ops::Range;
@@ -29,7 +29,7 @@ pub(crate) fn with_signal_stack<R>(stack: &mut Stack, f: impl FnOnce() -> R) -> 
 }
 
 /// Runs in a signal handler: no allocation and no lock.
-fn report_if_overflow(touched: Range<usize>) {
+fn report_if_overflow(touched: Range<usize>, instruction: usize) {
     current::peek_task(|task| {
         let (guard, usable) = task.frames.guard_and_usable();
         if touched.start.max(guard.start) >= touched.end.min(guard.end) {
@@ -38,14 +38,25 @@ fn report_if_overflow(touched: Range<usize>) {
         let variable = task
             .scheduler()
             .map_or("", |own| &own.common().stack_variable);
-        sys::abort(format_args!(
-            "stack overflow in {}, {}: its stack is {} KiB\n\
-             sapwood: raise it with {variable}, {}",
-            task.label(),
-            task.source(),
-            usable.len() >> 10,
-            host::stack_size_settings(),
-        ));
+        // The fault may be in a function that generated code has called, whose return address is near.
+        let innermost = usable
+            .clone()
+            .take(64 << 10)
+            .skip_while(|at| at % 8 != 0)
+            .step_by(8);
+        // SAFETY: the stack is the task's own, and is readable.
+        let words = innermost.map(|at| unsafe { (at as *const usize).read_volatile() });
+        with_first_name(std::iter::once(instruction).chain(words), |name| {
+            sys::abort(format_args!(
+                "stack overflow in {}, {}{}{}: its stack is {} KiB\n\
+                 sapwood: raise it with {variable}, or with the `stack_size` of the runtime or the task",
+                task.label(),
+                task.source(),
+                name.map_or("", |_| ", in "),
+                name.unwrap_or_default(),
+                usable.len() >> 10,
+            ))
+        });
     });
 }
 

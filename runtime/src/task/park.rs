@@ -129,10 +129,15 @@ impl Task {
         if native {
             world::enter();
         }
-        if self.vm.has_hooks() {
-            self.switch_between_hooks(move || self.switch(why));
-        } else {
+        let switch = move || {
+            self.carry_flag(false);
             self.switch(why);
+            self.carry_flag(true);
+        };
+        if self.vm.has_hooks() {
+            self.switch_between_hooks(switch);
+        } else {
+            switch();
         }
         if native {
             world::leave();

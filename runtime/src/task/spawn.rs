@@ -2,7 +2,7 @@
 
 use super::cache::TaskMemory;
 use super::group::Groups;
-use super::info::{LastWait, Origin};
+use super::info::{LastWait, Origin, Words};
 use super::interception::{Interception, Setting};
 use super::state::{Mark, State};
 use super::vm::{Hook, VmState};
@@ -10,10 +10,10 @@ use super::{Carrier, Group, Kind, SchedulerRef, Task, ThreadId, current};
 use super::{affinity::Affinity, budget::Budget, limits::Limits};
 use crate::clock::Deadline;
 use crate::stack::{Stack, sanitizer};
-use crate::support::call_site::CallSite;
 use crate::support::defer::contain_panic;
 use crate::support::per_thread::PerThread;
 use crate::support::simulation::{self, Simulation};
+use crate::symbols::call_site::CallSite;
 use std::io;
 use std::panic::Location;
 use std::sync::Arc;
@@ -28,7 +28,7 @@ pub(crate) enum Home {
 /// What `thread::Builder` collects.
 #[derive(Default)]
 pub(crate) struct Options {
-    pub(crate) name: Option<Box<str>>,
+    pub(crate) words: Option<Box<Words>>,
     pub(crate) stack_size: Option<usize>,
     /// `None` follows the runtime.
     pub(crate) migrates: Option<bool>,
@@ -41,6 +41,12 @@ pub(crate) struct Options {
     /// In a simulation, the task takes the place of a plain thread, for which no hook runs.
     pub(crate) stands_for_thread: bool,
     pub(crate) call_site: Option<CallSite>,
+}
+
+impl Options {
+    pub(crate) fn name(&self) -> Option<&str> {
+        self.words.as_ref()?.name.as_deref()
+    }
 }
 
 /// What a task gets from its scheduler.
@@ -85,7 +91,10 @@ impl Task {
             locals: Default::default(),
             registration: Default::default(),
             interception: Interception::new(settings.interception),
-            origin: Origin::new(options.name.take(), site),
+            origin: Origin {
+                words: options.words.take(),
+                location: site,
+            },
         }
     }
 
@@ -110,6 +119,7 @@ impl Task {
                 sanitizer::task_ended();
             }
         }
+        self.carry_flag(false);
     }
 
     /// Runs a task of the thread backend on the calling thread: on `stack`, or else on the thread's
@@ -143,7 +153,12 @@ impl Task {
 /// The task of a thread that Sapwood did not start.
 pub(super) fn plain_thread(name: Option<&str>) -> Task {
     let mut options = Options {
-        name: name.map(Box::from),
+        words: name.map(|name| {
+            Box::new(Words {
+                name: Some(name.into()),
+                site: None,
+            })
+        }),
         ..Options::default()
     };
     let settings = Settings {

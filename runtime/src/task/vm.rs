@@ -5,7 +5,7 @@ use super::current::with_task;
 use super::flag::ScopedFlag;
 use crate::support::defer::defer;
 use crate::world;
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering::Relaxed};
 
 /// In declaration order, so that the flags lie next to the task's frames.
 #[repr(C)]
@@ -16,6 +16,9 @@ pub(crate) struct VmState {
     has_hooks: bool,
     holds_thread: ScopedFlag,
     native: ScopedFlag,
+    /// Whether the task has asked for `flag`, which then follows that of each thread that runs it.
+    has_flag: AtomicBool,
+    flag: AtomicU32,
 }
 
 #[derive(Clone, Copy)]
@@ -35,6 +38,8 @@ impl VmState {
             has_hooks,
             holds_thread: ScopedFlag::default(),
             native: ScopedFlag::default(),
+            has_flag: AtomicBool::new(false),
+            flag: AtomicU32::new(0),
         }
     }
 
@@ -88,8 +93,37 @@ impl VmState {
     }
 }
 
+impl AsRef<AtomicU32> for Task {
+    fn as_ref(&self) -> &AtomicU32 {
+        &self.vm.flag
+    }
+}
+
 /// All of these are for the calling task.
 impl Task {
+    /// A safepoint flag for a task that changes threads.
+    pub(crate) fn own_flag(&self) -> &AtomicU32 {
+        if !self.vm.has_flag.load(Relaxed) {
+            self.vm.has_flag.store(true, Relaxed);
+            self.carry_flag(true);
+        }
+        &self.vm.flag
+    }
+
+    /// Ties the task's own flag, if it has one, to the thread that it has come to, or unties it.
+    #[inline]
+    pub(super) fn carry_flag(&self, arrives: bool) {
+        #[cold]
+        #[inline(never)]
+        fn tie(arrives: bool) {
+            let owner = arrives.then(|| with_task(|task| task.clone()) as _);
+            world::with_member(|own| own.copy_flag_to(owner));
+        }
+        if self.vm.has_flag.load(Relaxed) {
+            tie(arrives);
+        }
+    }
+
     /// Runs `f` with the task counted as stopped, and its frames published for a collector.
     fn outside_world<R>(&self, f: impl FnOnce() -> R) -> R {
         self.frames.published(|| {

@@ -37,7 +37,14 @@ impl Builder {
 
     /// Names the task, for dumps, overflow reports and [`Thread::name`].
     pub fn name(mut self, name: String) -> Builder {
-        self.0.name = Some(name.into());
+        self.0.words.get_or_insert_default().name = Some(name.into());
+        self
+    }
+
+    /// Has dumps and reports say that the task was spawned at `site`, such as a line of a VM's own
+    /// language, and not at the Rust code that did it.
+    pub fn site(mut self, site: impl Into<Arc<str>>) -> Builder {
+        self.0.words.get_or_insert_default().site = Some(site.into());
         self
     }
 
@@ -271,7 +278,7 @@ impl Builder {
     where
         F: FnOnce() -> T,
     {
-        if let Some(name) = &self.0.name {
+        if let Some(name) = self.0.name() {
             assert!(!name.contains('\0'), "a thread name may not contain a NUL");
         }
         // If the spawn fails, the closure is dropped out here, where its destructor may wait.
@@ -295,7 +302,7 @@ impl Builder {
 impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Builder")
-            .field("name", &self.0.name)
+            .field("name", &self.0.name())
             .field("stack_size", &self.0.stack_size)
             .finish_non_exhaustive()
     }

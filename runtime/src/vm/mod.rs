@@ -29,6 +29,7 @@ mod state;
 mod stop;
 
 pub use crate::debug::{Dump, DumpGroup};
+pub use crate::symbols::generated::{CodeName, name_code};
 pub use crate::task::{TaskInfo, TaskState};
 pub use crate::world::Hooks;
 pub use attach::Attached;

@@ -32,29 +32,23 @@ fn give_way_if_asked() {
     });
 }
 
-/// The address of a word that is non-zero when the calling thread should call [`safepoint`].
+/// The address of a word that is non-zero when the caller should call [`safepoint`].
 ///
 /// Generated code tests it inline, with a relaxed atomic load, and never writes it.
 ///
-/// A task may keep the address until it ends, and an attached thread until it detaches. The exception
-/// is a task that shares its worker's thread-locals and migrates. It must fetch the address again
-/// after every call that can switch tasks, `safepoint` included; the
-/// [`resume`](super::Hooks::resume) hook is one place to do so. On a thread that belongs to no
-/// runtime the word is always zero.
+/// A task may keep the address until it ends, wherever it runs, and an attached thread until it
+/// detaches. On a thread that belongs to no runtime the word is always zero.
 pub fn safepoint_flag() -> *const u32 {
     static NEVER_RAISED: u32 = 0;
-    let has_own_locals = Context::with_current(|own| {
-        own.is_some_and(|own| own.scheduler().config().glibc.is_some())
-    });
-    if has_own_locals && with_task(|task| task.affinity.kind() == Kind::Migrating) {
-        return safepoint_pending();
+    if with_task(|task| task.affinity.kind()) == Kind::Migrating {
+        return with_task(|task| task.own_flag().as_ptr());
     }
     with_member(|own| own.flag().as_ptr().cast_const()).unwrap_or(&raw const NEVER_RAISED)
 }
 
 /// The address of a word that is non-zero when some thread of the process should call [`safepoint`].
 ///
-/// Unlike [`safepoint_flag`] it never changes, and code that is compiled ahead of time can link
+/// Unlike [`safepoint_flag`] it is the same for all, so code that is compiled ahead of time can link
 /// against it as `sapwood_safepoint_pending`. Read it with a relaxed atomic load, and never write
 /// it. While one thread is being asked to give way, the others make calls that return at once.
 pub fn safepoint_pending() -> *const u32 {

@@ -47,12 +47,30 @@ pub(crate) struct Member {
     flag: AtomicU32,
     /// For reports only.
     running: AtomicU64,
+    /// The flag of a task that takes its own from thread to thread, and is running on this one.
+    copy: std::sync::Mutex<Option<Arc<FlagOwner>>>,
 }
+
+type FlagOwner = dyn AsRef<atomic::AtomicU32> + Send + Sync;
 
 impl Member {
     /// The word that generated code polls.
     pub(crate) fn flag(&self) -> &AtomicU32 {
         &self.flag
+    }
+
+    /// Keeps the word of `owner`, and no other, non-zero just while the flag is.
+    pub(crate) fn copy_flag_to(&self, owner: Option<Arc<FlagOwner>>) {
+        *unpoisoned(self.copy.lock()) = owner;
+        self.update_copy();
+    }
+
+    /// The flag is read under the lock, so of several updates the last has the latest value.
+    #[cold]
+    fn update_copy(&self) {
+        if let Some(owner) = &*unpoisoned(self.copy.lock()) {
+            (**owner).as_ref().store(self.flag.load(Relaxed), Relaxed);
+        }
     }
 
     pub(crate) fn raise_preempt(&self) {
@@ -110,6 +128,7 @@ impl Member {
     fn raise(&self, bit: u32) {
         if self.flag.fetch_or(bit, Relaxed) == 0 {
             RAISED.fetch_add(1, Relaxed);
+            self.update_copy();
         }
     }
 
@@ -117,6 +136,7 @@ impl Member {
     fn lower(&self, bit: u32) {
         if self.flag.load(Relaxed) & bit != 0 && self.flag.fetch_and(!bit, Relaxed) == bit {
             RAISED.fetch_sub(1, Relaxed);
+            self.update_copy();
         }
     }
 }

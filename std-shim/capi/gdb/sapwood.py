@@ -67,10 +67,12 @@ class Library:
     def __getitem__(self, name):
         return self.facts[name]
 
-    def text(self, address):
-        """The `&str` at `address`."""
+    def text(self, address, header=0):
+        """The `&str` at `address`, or the pointer to one that follows `header` bytes. It may be null."""
         start, length = (number(address + self[part]) for part in ("str.start", "str.length"))
-        return read(start, length).decode(errors="replace") if length else ""
+        if not start:
+            return None
+        return read(start + header, length).decode(errors="replace") if length else ""
 
     def tasks(self):
         """The tasks that have not ended, in order of id."""
@@ -95,9 +97,12 @@ class Task:
     def has(self, bits):
         return self.state & self.library[f"state.{bits}"] != 0
 
+    def word(self, name, header=0):
+        words = self.field("words")
+        return self.library.text(words + self.library[f"words.{name}"], header) if words else None
+
     def name(self):
-        name = self.field("name")
-        return self.library.text(name) if name else None
+        return self.word("name")
 
     def label(self):
         name = self.name()
@@ -105,6 +110,9 @@ class Task:
 
     def spawn_site(self):
         library, index = self.library, self.field("call_site", 2)
+        site = self.word("site", library["arc.value"])
+        if site is not None:
+            return json.dumps(site, ensure_ascii=False)[1:-1]
         if not index:
             location = self.field("location")
             line = number(location + library["location.line"], 4)

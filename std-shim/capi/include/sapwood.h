@@ -992,6 +992,10 @@ enum sapwood_status sapwood_task_builder_new(const struct sapwood_task_options *
 // not know is `SAPWOOD_INVALID` and changes nothing. The value's range is checked at the spawn.
 enum sapwood_status sapwood_task_builder_set(sapwood_handle builder, uint32_t key, uint64_t value);
 
+// Has dumps and reports say that later tasks were spawned at `site`, such as a line of the VM's own
+// language, and not at the call that did it. It is copied.
+enum sapwood_status sapwood_task_builder_site(sapwood_handle builder, const char *site);
+
 // `sapwood_spawn` with the settings of a task builder, or with the defaults if `builder` is 0.
 enum sapwood_status sapwood_spawn_with(sapwood_handle runtime,
                                        sapwood_handle builder,
@@ -1083,9 +1087,19 @@ const char *sapwood_version_string(void);
 // Gives way if the task's time slice is over or a collector is waiting.
 void sapwood_safepoint(void);
 
-// A word that is non-zero when the thread should call `sapwood_safepoint`. Read it with a relaxed
-// atomic load. A task that can migrate fetches the address again after each call that can switch.
+// A word that is non-zero when the caller should call `sapwood_safepoint`. Read it with a relaxed
+// atomic load. A task may keep the address until it ends.
 const uint32_t *sapwood_safepoint_flag(void);
+
+// Has dumps and reports call the `size` bytes of generated code at `start` by `name`, which is copied,
+// until `out` is closed. Ranges may nest, and the innermost counts.
+//
+// Wherever it makes a call, the code must have an unwind table or a frame pointer. That points to the
+// saved one and the return address, at the top of the frame.
+enum sapwood_status sapwood_name_code(const void *start,
+                                      size_t size,
+                                      const char *name,
+                                      sapwood_handle *out);
 
 // Calls `body` with safepoints turned off.
 enum sapwood_status sapwood_without_preemption(sapwood_callback body, void *arg);

@@ -100,7 +100,6 @@ task_local! {
 #[inline]
 pub(crate) fn guard(body: impl FnOnce() -> Result) -> Status {
     // Many calls can be the one that starts the default runtime.
-    sapwood_runtime::internal::called_from_c();
     match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => Status::Ok,
         Ok(Err(error)) => record(error),

@@ -3,7 +3,7 @@
 //! [`TaskOptions`] cannot grow, since programs have been compiled against its size. A new setting is
 //! a key of [`sapwood_task_builder_set`].
 
-use std::ffi::c_void;
+use std::ffi::{c_char, c_void};
 use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::Arc;
@@ -47,6 +47,7 @@ enum Home {
 #[derive(Clone, Default)]
 pub(crate) struct TaskSettings {
     name: Option<String>,
+    site: Option<Arc<str>>,
     stack_size: usize,
     pinned: bool,
     has_own_thread: bool,
@@ -84,6 +85,9 @@ impl TaskSettings {
             .root(word(&self.root).cast());
         if let Some(name) = &self.name {
             builder = builder.name(name.clone());
+        }
+        if let Some(site) = &self.site {
+            builder = builder.site(site.clone());
         }
         if self.stack_size != 0 {
             builder = builder.stack_size(self.stack_size);
@@ -154,6 +158,18 @@ pub extern "C" fn sapwood_task_builder_set(builder: Handle, key: u32, value: u64
             .0
             .lock()
             .set(key, value)
+    })
+}
+
+/// Has dumps and reports say that later tasks were spawned at `site`, such as a line of the VM's own
+/// language, and not at the call that did it. It is copied.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sapwood_task_builder_site(builder: Handle, site: *const c_char) -> Status {
+    guard(|| {
+        // SAFETY: the caller passes a C string.
+        let site = unsafe { text(site, "site") }?.into();
+        handle::get::<TaskBuilder>(builder)?.0.lock().site = Some(site);
+        Ok(())
     })
 }
 

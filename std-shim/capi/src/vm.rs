@@ -1,11 +1,12 @@
 //! A task's safepoints, stack and words for the embedder.
 
-use std::ffi::c_void;
+use std::ffi::{c_char, c_void};
 use std::mem::MaybeUninit;
 
 use sapwood_runtime::vm;
 
-use crate::pointer::{Callback, required};
+use crate::handle::{self, Handle, Object};
+use crate::pointer::{Callback, required, text};
 use crate::status::{Status, guard, value};
 
 /// Gives way if the task's time slice is over or a collector is waiting.
@@ -14,11 +15,32 @@ pub extern "C" fn sapwood_safepoint() {
     value(vm::safepoint);
 }
 
-/// A word that is non-zero when the thread should call `sapwood_safepoint`. Read it with a relaxed
-/// atomic load. A task that can migrate fetches the address again after each call that can switch.
+/// A word that is non-zero when the caller should call `sapwood_safepoint`. Read it with a relaxed
+/// atomic load. A task may keep the address until it ends.
 #[unsafe(no_mangle)]
 pub extern "C" fn sapwood_safepoint_flag() -> *const u32 {
     value(vm::safepoint_flag)
+}
+
+impl Object for vm::CodeName {}
+
+/// Has dumps and reports call the `size` bytes of generated code at `start` by `name`, which is copied,
+/// until `out` is closed. Ranges may nest, and the innermost counts.
+///
+/// Wherever it makes a call, the code must have an unwind table or a frame pointer. That points to the
+/// saved one and the return address, at the top of the frame.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sapwood_name_code(
+    start: *const c_void,
+    size: usize,
+    name: *const c_char,
+    out: Option<&mut MaybeUninit<Handle>>,
+) -> Status {
+    let code = start.addr()..start.addr().saturating_add(size);
+    handle::create(out, || {
+        // SAFETY: the caller keeps to the header.
+        Ok(unsafe { vm::name_code(code, text(name, "name")?) })
+    })
 }
 
 /// Calls `body` with safepoints turned off.

@@ -256,13 +256,9 @@ fn an_overflow_through_large_c_frames_is_reported() {
     run("overflow", |what, output| {
         let report = String::from_utf8_lossy(&output.stderr);
         assert!(
-            [
-                "stack overflow in",
-                "deep",
-                "sapwood_task_options.stack_size"
-            ]
-            .iter()
-            .all(|part| report.contains(part)),
+            ["stack overflow in", "deep", "`stack_size`"]
+                .iter()
+                .all(|part| report.contains(part)),
             "{what}: {}\n{report}",
             output.status
         );

@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub(super) struct Budget {
-    total: usize,
+    pub(super) total: usize,
     free: AtomicUsize,
 }
 
@@ -14,10 +14,6 @@ impl Budget {
     pub(super) fn new(total: usize) -> Self {
         let free = AtomicUsize::new(total);
         Self { total, free }
-    }
-
-    pub(super) fn total(&self) -> usize {
-        self.total
     }
 
     pub(super) fn free(&self) -> usize {
@@ -41,16 +37,8 @@ pub(super) struct Share<'a> {
 impl Share<'_> {
     /// Returns false, and takes nothing, if there is not that much left.
     pub(super) fn grow(&self, bytes: usize) -> bool {
-        let take = |free: usize| free.checked_sub(bytes);
-        let fits = self
-            .budget
-            .free
-            .fetch_update(Relaxed, Relaxed, take)
-            .is_ok();
-        if fits {
-            self.bytes.fetch_add(bytes, Relaxed);
-        }
-        fits
+        let taken = (self.budget.free).fetch_update(Relaxed, Relaxed, |it| it.checked_sub(bytes));
+        taken.map(|_| self.bytes.fetch_add(bytes, Relaxed)).is_ok()
     }
 
     pub(super) fn bytes(&self) -> usize {

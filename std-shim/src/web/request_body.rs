@@ -81,7 +81,7 @@ impl<'a> RequestBody<'a> {
 
     fn collect(&mut self) -> io::Result<Bytes> {
         let service = self.exchange.service;
-        let limit = service.limits.body_bytes.min(service.budget.total());
+        let limit = service.limits.body_bytes.min(service.budget.total);
         // Before the first read, which invites the body with `100 Continue`.
         let declared = self
             .expected
@@ -122,7 +122,7 @@ impl<'a> RequestBody<'a> {
     }
 
     fn no_room(&self) -> io::Error {
-        let total = self.exchange.service.budget.total();
+        let total = self.exchange.service.budget.total;
         let cause = format!("the server's {total} bytes for buffered bodies are in use");
         self.reject(
             StatusCode::SERVICE_UNAVAILABLE,

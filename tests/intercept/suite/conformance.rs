@@ -122,6 +122,9 @@ scenario! {
                 let write = || write(form, near.as_raw_fd(), &data);
                 let whole = meanwhile(|| (&far).read_exact(&mut received).unwrap(), write);
                 assert!(received == data);
+                // The first pair's buffers may have grown to hold it all.
+                let (near, _far) = pair();
+                let write = || crate::calls::write(form, near.as_raw_fd(), &data);
                 near.set_write_timeout(Some(BRIEF)).unwrap();
                 let is_partial = write().map(|count| count < BIG);
                 let timed_out = std::iter::repeat_with(write).find(Result::is_err);
@@ -151,6 +154,30 @@ scenario! {
             (length, take(0, &near, 0, 0), [5, 9, 10].map(|form| take(form, &near, 9, MSG_WAITALL)))
         });
         assert_eq!(results, (2, Ok(vec![]), ["", "one", "two"].map(|text| Ok(text.into()))));
+    }
+
+    fn a_shutdown_ends_a_call() {
+        let results = same(|| {
+            let datagrams = Socket::from(UdpSocket::bind("127.0.0.1:0").unwrap());
+            let received = meanwhile(|| _ = datagrams.shutdown(Shutdown::Read), || read(0, datagrams.as_raw_fd(), &mut [0], 0));
+            let (near, far) = Socket::pair(Domain::UNIX, Type::STREAM, None).unwrap();
+            let data = vec![0; BIG];
+            let sent = meanwhile(|| _ = far.shutdown(Shutdown::Read), || write(0, near.as_raw_fd(), &data));
+            let ((_full, address), [occupant, late]) = (listener(), [(); 2].map(|()| tcp()));
+            occupant.connect(&address).unwrap();
+            let connected = meanwhile(|| _ = late.shutdown(Shutdown::Both), || connect(late.as_raw_fd(), &address));
+            (received, sent.map(|count| count < BIG), connected)
+        });
+        assert_eq!(results, (Ok(0), Ok(true), Err(libc::ECONNRESET)));
+    }
+
+    fn a_peek_at_a_unix_socket_waits_for_one_byte_only() {
+        let peeked = same(|| {
+            let (near, far) = Socket::pair(Domain::UNIX, Type::STREAM, None).unwrap();
+            send(&far, b"ab");
+            take(READS_WITH_FLAGS.start, &near, 9, MSG_PEEK | MSG_WAITALL)
+        });
+        assert_eq!(peeked, Ok(b"ab".into()));
     }
 
     fn a_pipe_is_read_and_written_as_ever() {

@@ -95,10 +95,12 @@ scenario! {
         assert!(all.iter().all(|outcome| *outcome == Ok(0)) && start.elapsed() >= BRIEF * all.len() as u32);
     }
 
-    fn of_several_that_accept_one_gets_the_connection_and_the_rest_can_give_up() {
+    fn of_several_that_accept_one_gets_the_connection_and_the_rest_can_give_up(config) {
         let (listener, address) = listener();
         thread::scope(|scope| {
-            let tasks = [(); 3].map(|()| scope.spawn(|| intercept(|| accept(0, listener.as_raw_fd()))));
+            // One that blocks its worker could keep this task from running.
+            let builder = || if parks(config) { thread::Builder::new() } else { thread::Builder::new().own_thread() };
+            let tasks = [(); 3].map(|()| builder().spawn_scoped(scope, || intercept(|| accept(0, listener.as_raw_fd()))).unwrap());
             tcp().connect(&address).unwrap();
             until(|| tasks.iter().any(|task| task.is_finished()));
             scope.cancel();
@@ -229,6 +231,19 @@ each_config! {
             libc::pthread_sigmask(libc::SIG_UNBLOCK, &blocked, std::ptr::null_mut());
             signal();
             assert_eq!(deadline::within(10 * BRIEF, || intercept(read_for_ever)), Err(ETIMEDOUT));
+        })));
+    }
+
+    fn select_may_be_given_a_count_beyond_its_sets(config) {
+        assert_passed(isolated(|| config.run(|| unsafe {
+            let (near, _far) = pair();
+            // The second set is what lies behind the first.
+            let mut sets = [std::mem::zeroed::<libc::fd_set>(), std::mem::transmute([!0_u64; 16])];
+            for _ in 0..2 {
+                libc::FD_SET(near.as_raw_fd(), &mut sets[0]);
+                let (none, mut time) = (std::ptr::null_mut(), libc::timeval { tv_sec: 0, tv_usec: 5000 });
+                assert_eq!(intercept(|| libc::select(2048, sets.as_mut_ptr(), none, none, &mut time)), 0);
+            }
         })));
     }
 

@@ -104,6 +104,7 @@ simulated_scenario! {
     fn an_http2_client_that_closes_in_a_drain_has_gone() {
         let site = Site::new(Protocol::Http2, |web| web, quiet);
         let mut peer = Frames::open(site.rig.connect(), &[]);
+        peer.finish_handshake();
         peer.send_get(1, "/");
         site.rig.gate.until_arrivals(1);
         site.rig.begin_drain();

@@ -17,13 +17,13 @@ fn await_orders() {
     black_box(());
 }
 
-fn parked(handle: &Handle, name: &str, body: fn()) -> JoinHandle<()> {
+pub(crate) fn parked(handle: &Handle, name: &str, body: fn()) -> JoinHandle<()> {
     let task = named(name).spawn_on(handle, body).unwrap();
     until_parked(task.thread());
     task
 }
 
-fn group_of<'a>(dump: &'a Dump, task: &JoinHandle<()>) -> &'a DumpGroup {
+pub(crate) fn group_of<'a>(dump: &'a Dump, task: &JoinHandle<()>) -> &'a DumpGroup {
     let has_task = |group: &&DumpGroup| {
         group
             .tasks()

@@ -4,6 +4,7 @@ mod collector;
 mod dump;
 #[cfg(target_os = "linux")]
 mod exceptions;
+mod generated;
 mod hooks;
 mod interpreter_lock;
 mod preemption;

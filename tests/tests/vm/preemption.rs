@@ -29,6 +29,31 @@ scenario! {
         assert!(handle.backend() == Backend::Threads || handle.stats().preemptions > 0);
     }
 
+    fn a_flag_keeps_its_address_and_is_raised_for_its_own_task_only() {
+        // SAFETY: it is used only by this task.
+        let flag = unsafe { AtomicU32::from_ptr(vm::safepoint_flag().cast_mut()) };
+        for _ in 0..20 {
+            sapwood::thread::sleep(SHORT / 100);
+            assert_eq!(vm::safepoint_flag(), flag.as_ptr());
+            let handle = Handle::current();
+            let collector = std::thread::spawn(move || handle.stop_the_world(LONG, |_| ()));
+            while !collector.is_finished() {
+                if flag.load(Relaxed) != 0 {
+                    vm::safepoint();
+                }
+            }
+            collector.join().unwrap().unwrap();
+        }
+        // A task of another runtime that never gives way is asked to for ever.
+        let (release, released) = std::sync::mpsc::channel::<()>();
+        let other = sapwood::Runtime::builder().workers(1).build().unwrap();
+        let stuck = other.handle().spawn(move || while released.try_recv().is_err() {});
+        until(|| any_is_pending() || other.handle().backend() == Backend::Threads);
+        until(|| (vm::safepoint(), flag.load(Relaxed) == 0).1);
+        release.send(()).unwrap();
+        stuck.join().unwrap();
+    }
+
     fn code_that_tests_a_word_inline_can_be_stopped() {
         for is_raised in [flag_is_raised, any_is_pending] {
             let handle = Handle::current();

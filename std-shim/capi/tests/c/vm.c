@@ -206,6 +206,38 @@ static void *has_a_large_stack(void *arg) {
     return arg;
 }
 
+static bool shows_the_vms_words;
+
+static void look_for_words(void *unused, const char *text, size_t length) {
+    char *copy = strndup(text, length);
+    (void)unused;
+    shows_the_vms_words = strstr(copy, "spawned at a.twig:7") && strstr(copy, ": nap at a.twig:2");
+    free(copy);
+}
+
+static __attribute__((noinline)) void *nap(void *arg) {
+    sapwood_sleep(SAPWOOD_FOREVER);
+    __asm__ volatile("");
+    return arg;
+}
+
+static void a_dump_uses_the_vms_words(void) {
+    sapwood_handle builder, name, task;
+    OK(sapwood_task_builder_new(NULL, &builder));
+    OK(sapwood_task_builder_site(builder, "a.twig:7"));
+    IS(NULL_POINTER, sapwood_task_builder_site(builder, NULL));
+    OK(sapwood_name_code((const void *)(uintptr_t)nap, 64, "nap at a.twig:2", &name));
+    OK(sapwood_spawn_with(0, builder, nap, NULL, &task));
+    while (!shows_the_vms_words) {
+        OK(sapwood_sleep(MS));
+        OK(sapwood_dump(0, FOREVER, look_for_words, NULL));
+    }
+    OK(sapwood_cancel(task));
+    join(task);
+    OK(sapwood_close(name));
+    OK(sapwood_close(builder));
+}
+
 static void *tests(void *runtime) {
     has_a_large_stack(NULL);
     a_deadline_ends_where_a_longjmp_lands();
@@ -213,6 +245,7 @@ static void *tests(void *runtime) {
     a_larger_stack_can_wait();
     a_collector_finds_a_preempted_local();
     compiled_code_can_be_stopped();
+    a_dump_uses_the_vms_words();
     CHECK(sapwood_attached(*(sapwood_handle *)runtime, never_called, NULL) != SAPWOOD_OK);
     return NULL;
 }

@@ -160,8 +160,10 @@ impl Connection<'_, '_> {
                     && busy
                     && let Some(mut pings) = out_of_line(|| self.h2.ping_pong())
                 {
-                    // A peer that has closed, and not only finished sending, answers this with a reset.
+                    // A peer that has closed, and not only finished sending, answers these with a reset.
+                    // h2 holds back either while one of its kind is unanswered, as a drain's ping is.
                     let _ = pings.send_ping(h2::Ping::opaque());
+                    let _ = out_of_line(|| self.h2.set_initial_window_size(STREAM_WINDOW));
                     continue;
                 }
 
@@ -231,13 +233,10 @@ impl Connection<'_, '_> {
         }
         if self.responding {
             self.socket.mark_response_end();
-            self.responding = busy || self.socket.is_blocked() || self.has_streams();
+            // With no task left, it has some if the peer shrank a window after data was queued for it.
+            let has_streams = out_of_line(|| self.h2.has_streams());
+            self.responding = busy || self.socket.is_blocked() || has_streams;
         }
-    }
-
-    /// With no task left, this means that the peer shrank a window after data was queued for it.
-    fn has_streams(&self) -> bool {
-        out_of_line(|| self.h2.has_streams())
     }
 
     fn idle_deadline(&mut self) -> Deadline {

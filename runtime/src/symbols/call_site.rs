@@ -1,10 +1,7 @@
 //! The places in a C host's code that spawn tasks. Each is known by its return address.
-//!
-//! std looks up symbols only for a backtrace that it has captured. So the first spawn from each
-//! place captures one, and the lookup is left until a dump wants it.
+//! Its line is looked up only when a dump wants it.
 
-use super::backtrace;
-use std::backtrace::Backtrace;
+use super::generated::name_of_call;
 use std::fmt;
 use std::num::NonZeroU16;
 use std::sync::OnceLock;
@@ -20,10 +17,9 @@ pub(crate) static ADDRESSES: [AtomicUsize; SITES] = [const { AtomicUsize::new(0)
 static DETAILS: [OnceLock<Box<Details>>; SITES] = [const { OnceLock::new() }; SITES];
 
 struct Details {
-    /// The file and the offset in it, as `addr2line` takes them.
-    offset: String,
-    trace: Option<Backtrace>,
-    source: OnceLock<Option<String>>,
+    /// What can be said without debug information.
+    brief: String,
+    source: OnceLock<String>,
 }
 
 /// An index into the tables, small enough to fit in a task's padding.
@@ -31,10 +27,9 @@ struct Details {
 pub(crate) struct CallSite(NonZeroU16);
 
 impl CallSite {
-    /// The site of the call that will return to `address`, which is in progress on this stack.
-    /// `None` if the table is full.
+    /// The site of the call that will return to `address`. `None` if the table is full.
     #[inline]
-    pub(crate) fn of(address: usize, can_unwind: impl FnOnce() -> bool) -> Option<CallSite> {
+    pub(crate) fn of(address: usize) -> Option<CallSite> {
         let first = address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - BITS);
         let indexes = (first..first + PROBES).filter_map(|at| NonZeroU16::new((at % SITES) as u16));
         for site in indexes.map(CallSite) {
@@ -42,7 +37,7 @@ impl CallSite {
             if place.load(Relaxed) == 0
                 && place.compare_exchange(0, address, Relaxed, Relaxed).is_ok()
             {
-                site.record(can_unwind());
+                site.record();
                 return Some(site);
             }
             if place.load(Relaxed) == address {
@@ -61,44 +56,27 @@ impl CallSite {
     }
 
     #[cold]
-    fn record(self, can_unwind: bool) {
+    fn record(self) {
+        let address = self.address();
         let _ = DETAILS[self.index()].set(Box::new(Details {
-            offset: backtrace::offset_of_call(self.address()),
-            trace: can_unwind.then(backtrace::capture),
+            brief: name_of_call(address).unwrap_or_else(|| super::offset_of_call(address)),
             source: OnceLock::new(),
         }));
     }
 
     /// Looks up the function and the line, for display from now on. It takes time and a large stack.
     pub(crate) fn resolve(self) {
-        if let Some(details) = DETAILS[self.index()].get() {
-            details
-                .source
-                .get_or_init(|| details.look_up(self.address()));
-        }
-    }
-}
-
-impl Details {
-    fn look_up(&self, address: usize) -> Option<String> {
-        let text = format!("{:#}", self.trace.as_ref()?);
-        let frames = backtrace::frames(&text);
-        let is_call = |frame: &&backtrace::Frame<'_>| frame.address == Some(address);
-        let inlined = frames
-            .iter()
-            .skip_while(|frame| !is_call(frame))
-            .take_while(is_call);
-        let places: Vec<_> = inlined
-            .filter(|frame| frame.function != backtrace::UNKNOWN)
-            .map(|frame| {
-                format!(
-                    "{} in {}",
-                    frame.place.unwrap_or(&self.offset),
-                    frame.function
-                )
-            })
-            .collect();
-        (!places.is_empty()).then(|| places.join(", inlined at "))
+        let Some(Details { brief, source }) = DETAILS[self.index()].get().map(Box::as_ref) else {
+            return;
+        };
+        let describe = |symbol: super::Symbol| match symbol.place.as_ref().unwrap_or(brief) {
+            place if *place == symbol.function => symbol.function,
+            place => format!("{place} in {}", symbol.function),
+        };
+        source.get_or_init(|| {
+            let symbols = super::of_call(self.address()).into_iter();
+            Vec::from_iter(symbols.map(describe)).join(", inlined at ")
+        });
     }
 }
 
@@ -108,7 +86,6 @@ impl fmt::Display for CallSite {
         let Some(details) = DETAILS[self.index()].get() else {
             return write!(f, "{:#x}", self.address());
         };
-        let source = details.source.get().and_then(Option::as_ref);
-        f.write_str(source.unwrap_or(&details.offset))
+        f.write_str(details.source.get().unwrap_or(&details.brief))
     }
 }
