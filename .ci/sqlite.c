@@ -89,13 +89,13 @@ static void *write_row(void *arg) {
 
 static void *serve_echo(void *listener) {
     sapwood_handle stream;
-    ok(sapwood_tcp_accept(*(sapwood_handle *)listener, SAPWOOD_FOREVER, &stream));
+    ok(sapwood_accept(*(sapwood_handle *)listener, SAPWOOD_FOREVER, &stream));
     for (;;) {
         char bytes[64];
         size_t count;
-        ok(sapwood_tcp_read(stream, bytes, sizeof bytes, SAPWOOD_FOREVER, &count));
+        ok(sapwood_read(stream, bytes, sizeof bytes, SAPWOOD_FOREVER, &count));
         if (count == 0) break;
-        ok(sapwood_tcp_write(stream, bytes, count, SAPWOOD_FOREVER, NULL));
+        ok(sapwood_write(stream, bytes, count, SAPWOOD_FOREVER, NULL));
     }
     ok(sapwood_close(stream));
     return NULL;
@@ -104,8 +104,8 @@ static void *serve_echo(void *listener) {
 static void echo(sapwood_handle stream, unsigned char sent) {
     unsigned char received;
     size_t count;
-    ok(sapwood_tcp_write(stream, &sent, 1, SAPWOOD_FOREVER, NULL));
-    ok(sapwood_tcp_read(stream, &received, 1, SAPWOOD_FOREVER, &count));
+    ok(sapwood_write(stream, &sent, 1, SAPWOOD_FOREVER, NULL));
+    ok(sapwood_read(stream, &received, 1, SAPWOOD_FOREVER, &count));
     require(count == 1 && received == sent, "the echo is wrong");
 }
 

@@ -36,6 +36,15 @@ pub fn all() -> Vec<Experiment> {
     sections.into_iter().flatten().collect()
 }
 
+/// - **Skynet and memory.** may and OS threads need kernel mappings for each stack and run out of them, so they
+///   run at the smaller size that their cells show. So does the default mode, whose million would take 13 GB.
+/// - **Four producers** share a channel of 1,024 slots. may has no bounded channel, so its producers never wait.
+/// - **The mutex** on tokio is std's, as tokio advises for a lock that is not held across an `await`.
+/// - **Echo** sends 64 bytes over loopback, with both ends in one process and a timeout on every read.
+/// - **Bytes** are the growth of resident memory plus page tables; the kernel stacks of OS threads are not
+///   counted. Go's stacks move as they grow, and tokio's tasks have none.
+/// - **HTTP** is the `serve` example against hyper on tokio: `GET /ping` from one wrk thread over 64
+///   connections, on the same cores as the server. The CPU time is the server's.
 fn main() -> Vec<Experiment> {
     let timed = |workload: &str, label: &str, default, small| {
         Experiment::new(format!("main/{workload}"), workload)
@@ -107,6 +116,8 @@ fn stacks() -> Vec<Experiment> {
     ]
 }
 
+/// The paced requests come over one keep-alive connection. The idle process is an echo server with one task in
+/// `accept` and one in a read with a timeout, watched from outside.
 fn cpu() -> Vec<Experiment> {
     let paced = Row::new(
         "HTTP at 1,000 requests a second, CPU a request",
@@ -132,6 +143,12 @@ fn cpu() -> Vec<Experiment> {
     ]
 }
 
+/// A plain thread sleeps 100 µs and wakes a task, which wakes a second task and parks. Each hop is timed from
+/// just before the wake until the woken task runs. "Busy" adds two tasks a core that yield after every 10,000
+/// steps of computing. "Wakes" is the number of samples in a round: below 1,000, p99.9 is their maximum, and a
+/// count of 1 means that the wake was starved until the compute tasks ended. Go's plain thread is a goroutine
+/// locked to a thread. The idle tails of every hop that wakes a sleeping thread, those of OS threads included, vary
+/// tenfold between rounds on this virtual machine.
 fn latency() -> Vec<Experiment> {
     let experiment = |load: &str, command| {
         let mut experiment = Experiment::new(format!("latency/{load}"), command).millis(500);
@@ -158,6 +175,10 @@ fn latency() -> Vec<Experiment> {
     ]
 }
 
+/// One task wakes the others in turn, a thousand at a time, and each parks again. With timers, every park has a
+/// new timeout of 100 to 165 s, so a wake also cancels one timer and sets another. may and OS threads cannot hold
+/// the larger crowds, and the default mode would need 13 GB for the largest. For connections, the same tokio client loads each contestant's echo server from a second
+/// process, and the CPU time is the server's.
 fn growth() -> Vec<Experiment> {
     let mut experiments = Vec::new();
     for (kind, command) in [("tasks", "crowd"), ("timers", "crowd --timers")] {
@@ -185,6 +206,9 @@ fn growth() -> Vec<Experiment> {
     experiments
 }
 
+/// With more workers than cores, these rows show only whether a runtime collapses. They say nothing of how it
+/// scales on a larger machine. Nor are NUMA, aarch64, macOS or a real network measured. In the last three rows, a task
+/// starts 1,000 tasks that each yield once, and joins them.
 fn workers() -> Vec<Experiment> {
     let mut experiments = Vec::new();
     for (name, command, label) in [
@@ -214,6 +238,8 @@ fn workers() -> Vec<Experiment> {
 }
 
 /// A `LocalRuntime` against tokio's single-threaded runtime.
+///
+/// `LocalRuntime` against tokio's `current_thread` runtime, with the workloads of the main table.
 fn local() -> Vec<Experiment> {
     let rows = [
         ("park-wake", "Park/wake round trip"),
@@ -228,6 +254,8 @@ fn local() -> Vec<Experiment> {
     rows.map(experiment).into()
 }
 
+/// Each process alternates between the simulation and what it is compared with, and reports the median ratio. A batch of
+/// round trips is one run of 10,000, with a new seed. The test starts three tasks that each take a mutex once.
 fn simulation() -> Vec<Experiment> {
     let rows = [
         (
@@ -254,6 +282,12 @@ fn simulation() -> Vec<Experiment> {
 }
 
 /// What Sapwood's own features cost. Each is a workload of contestants/sapwood alone.
+///
+/// - **Read timeout.** One echo connection alternates between blocks of round trips with and without timeouts.
+///   The figure is the median ratio of neighbouring blocks.
+/// - **Safepoint.** A loop that calls `vm::safepoint()`, less the same loop without it.
+/// - **Stopping the world.** The time from a task's call of `stop_the_world` until its closure runs. Every other
+///   worker is computing, with a safepoint every 100 steps, and has resumed before the next stop.
 fn features() -> Vec<Experiment> {
     let ours = |name: &str, command: &str| {
         Experiment::new(format!("features/{name}"), command).among(SAPWOOD)

@@ -107,7 +107,7 @@ impl Row {
 
 /// One workload at one setting.
 pub struct Experiment {
-    /// `SECTION/NAME`, where the section is a marked region of docs/performance.md.
+    /// `SECTION/NAME`.
     pub name: String,
     /// The workload and its fixed options.
     command: String,

@@ -10,6 +10,28 @@ use crate::programs::BENCHES;
 use crate::results::{Record, Results};
 use crate::{catalog, chart, table};
 
+/// Each marked region of the page, and its experiments. The page shows the first row of each.
+const TABLES: [(&str, &str); 5] = [
+    (
+        "tasks",
+        "main/park-wake main/ping-pong main/yield main/spawn main/skynet main/fan-in main/mutex \
+               programs/subtask programs/actors main/compute main/echo-one main/echo-hundred",
+    ),
+    (
+        "memory",
+        "main/memory stacks/start stacks/burst growth/tasks-100k",
+    ),
+    (
+        "pressure",
+        "fairness/backlog fairness/sleep-beside-loops squeezed/busy-cores-ring squeezed/busy-cores-subtask",
+    ),
+    (
+        "blocking",
+        "blocked/undeclared-block files/fs-read files/fs-records",
+    ),
+    ("load", "load/echo-50 load/http-10 load/http-90"),
+];
+
 /// Stores `record` in place of the experiment's last one, and redraws the tables and the chart.
 pub fn update(experiment: &Experiment, record: &Record) -> Result<()> {
     let benches = Path::new(BENCHES);
@@ -26,13 +48,13 @@ pub fn update(experiment: &Experiment, record: &Record) -> Result<()> {
     fs::write(store, serde_json::to_string(&results)? + "\n")?;
 
     let mut text = read(&page)?;
-    for section in catalog.chunk_by(|a, b| a.section() == b.section()) {
-        let name = section[0].section();
-        text = replace_region(&text, name, &table::markdown(section, &results))?;
-        if name == "main" {
-            fs::write(page.with_extension("svg"), chart::svg(section, &results))?;
-        }
+    for (region, names) in TABLES {
+        let find = |name| catalog.iter().find(|one| one.name == name).context(name);
+        let shown: Result<Vec<_>> = names.split_whitespace().map(find).collect();
+        text = replace_region(&text, region, &table::markdown(&shown?, &results))?;
     }
+    let main = &catalog[..catalog.partition_point(|one| one.section() == "main")];
+    fs::write(page.with_extension("svg"), chart::svg(main, &results))?;
     Ok(fs::write(page, text)?)
 }
 
@@ -52,11 +74,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_page_has_a_region_for_every_section_and_only_that_is_replaced() {
+    fn the_page_has_a_region_for_every_table_and_only_that_is_replaced() {
         let page = include_str!("../../docs/performance.md");
-        for experiment in catalog::all() {
-            let once = replace_region(page, experiment.section(), "OLD").unwrap();
-            let twice = replace_region(&once, experiment.section(), "NEW").unwrap();
+        for (region, _) in TABLES {
+            let once = replace_region(page, region, "OLD").unwrap();
+            let twice = replace_region(&once, region, "NEW").unwrap();
             assert_eq!(twice, once.replace("OLD", "NEW"));
             assert_eq!(
                 twice.matches("\n## ").count(),

@@ -1,7 +1,5 @@
 //! Results as text, for the terminal and for Markdown.
 
-use std::collections::BTreeSet;
-
 use crate::contestant::{Contestant, SAPWOOD};
 use crate::experiment::{Experiment, Row, Target, Unit};
 use crate::results::{Outcome, Record, Results, Verdict};
@@ -126,34 +124,35 @@ pub fn summary(experiments: &[Experiment], results: &Results) -> String {
     text
 }
 
-/// One section, with a column a contestant.
-pub fn markdown(section: &[Experiment], results: &Results) -> String {
-    let rows = Vec::from_iter(rows(section, results));
-    if rows.is_empty() {
-        return "Not measured.\n".to_owned();
-    }
-    let columns = BTreeSet::from_iter(section.iter().flat_map(|one| one.contestants).copied());
-    let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
-
-    let mut head = vec!["Workload".to_owned()];
-    head.extend(columns.iter().map(|who| who.label().to_owned()));
-    head.extend(["Default, result", "Small, result"].map(str::to_owned));
-    let rule = line(vec!["---".to_owned(); head.len()]);
-    let mut text = line(head) + &rule;
-    for &(experiment, row, record) in &rows {
-        let figures = columns
-            .iter()
-            .map(|&who| cell(experiment, row, record, who));
-        let verdicts = SAPWOOD.iter().map(|&who| {
-            let verdict = record.verdict(row, who);
-            verdict.map_or_else(Vec::new, |verdict| judgement(row, &verdict))
+/// The first row of each experiment, with Sapwood's two modes and the best peer. A miss is in bold.
+pub fn markdown(experiments: &[&Experiment], results: &Results) -> String {
+    let mut text =
+        "| Workload | Default | Small | Best peer | Ratios |\n|---|---|---|---|---|\n".to_owned();
+    for &experiment in experiments {
+        let (row, Some(record)) = (&experiment.rows[0], results.get(&experiment.name)) else {
+            continue;
+        };
+        let figures = |who| {
+            let mut parts = cell(experiment, row, record, who);
+            let spread = parts[0].find(" ±").unwrap_or(parts[0].len());
+            parts[0].truncate(spread);
+            parts.join("<br>")
+        };
+        let verdicts = Vec::from_iter(SAPWOOD.iter().filter_map(|&who| record.verdict(row, who)));
+        let peer = verdicts.iter().find_map(|verdict| verdict.ratio);
+        let peer = peer.map_or("–".into(), |(who, _)| {
+            format!("{}: {}", who.label(), figures(who))
         });
-        let cells = figures.chain(verdicts).map(|parts| parts.join("<br>"));
-        text += &line([row.label.clone()].into_iter().chain(cells).collect());
+        let ratios = verdicts.iter().filter_map(|verdict| {
+            let bold = if verdict.met == Some(false) { "**" } else { "" };
+            Some(format!("{bold}{:.2}{bold}", verdict.ratio?.1))
+        });
+        let [default, small] = [0, 1].map(|mode| figures(SAPWOOD[mode]));
+        let ratios = Vec::from_iter(ratios).join(", ");
+        text += &format!(
+            "| {} | {default} | {small} | {peer} | {ratios} |\n",
+            row.label
+        );
     }
-    let machines = BTreeSet::from_iter(rows.iter().map(|(_, _, record)| record.machine.as_str()));
-    text + &format!(
-        "\nMeasured on {}.\n",
-        Vec::from_iter(machines).join(" and on ")
-    )
+    text
 }

@@ -20,11 +20,11 @@ use crate::mode::{Control, Mode};
 use crate::sys;
 
 /// A descriptor with its timeouts, deadlines and mode. Clones share all of it.
-pub(crate) struct Descriptor<T: AsFd>(Arc<ScopeGuard<Shared<T>, OnLastDrop<T>>>);
+pub(crate) struct Descriptor<T: AsFd>(Arc<ScopeGuard<OpenDescriptor<T>, OnLastDrop<T>>>);
 
-type OnLastDrop<T> = Box<dyn FnOnce(Shared<T>) + Send + Sync>;
+type OnLastDrop<T> = Box<dyn FnOnce(OpenDescriptor<T>) + Send + Sync>;
 
-struct Shared<T: AsFd> {
+struct OpenDescriptor<T: AsFd> {
     source: Source<T>,
     mode: Mode,
     /// For each direction.
@@ -72,7 +72,7 @@ impl<T: AsFd> Descriptor<T> {
         io: T,
         closer: impl FnOnce(T, Usage) + Send + Sync + 'static,
     ) -> Self {
-        let on_last_drop = |shared: Shared<T>| {
+        let on_last_drop = |shared: OpenDescriptor<T>| {
             let was_exposed = shared.exposed.into_inner();
             if shared.written.into_inner() || was_exposed {
                 let io = shared.source.into_inner();
@@ -108,7 +108,7 @@ impl<T: AsFd> Descriptor<T> {
     }
 
     fn new(io: T, control: Control, on_last_drop: Option<OnLastDrop<T>>) -> Self {
-        let shared = Shared {
+        let shared = OpenDescriptor {
             source: Source::new(io),
             mode: Mode::new(control),
             deadlines: [Deadline::NEVER; 2].map(AtomicCell::new),

@@ -22,7 +22,6 @@ mod raw_socket;
 mod resolve;
 pub mod serve;
 pub mod signal;
-mod simulated;
 mod socket;
 mod socket_macros;
 mod sys;

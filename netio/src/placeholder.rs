@@ -8,6 +8,7 @@ use std::io;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use sapwood_runtime::internal::ProcessLocal;
+use sapwood_runtime::internal::simulation::unintercepted;
 use socket2::{Domain, Socket, Type};
 
 use crate::sys;
@@ -35,7 +36,7 @@ fn shared_socket() -> io::Result<Arc<Socket>> {
     if let Some(socket) = shared.upgrade() {
         return Ok(socket);
     }
-    let socket = Arc::new(sys::socket(Domain::UNIX, Type::STREAM)?);
+    let socket = Arc::new(unintercepted(|| sys::socket(Domain::UNIX, Type::STREAM))?);
     *shared = Arc::downgrade(&socket);
     Ok(socket)
 }

@@ -66,7 +66,7 @@ impl Descriptor<Socket> {
 
     /// Removes and returns the socket's pending error.
     pub(crate) fn take_error(&self) -> io::Result<Option<io::Error>> {
-        let pending = self.with(Socket::take_error)?;
+        let pending = self.with(|socket| socket.take_error())?;
         Ok(self.take_unreported().err().or(pending))
     }
 
@@ -87,7 +87,7 @@ impl Descriptor<Socket> {
 
     /// Parks until there is a connection to take.
     pub(crate) fn accept_socket(&self) -> io::Result<(Self, SockAddr)> {
-        self.accept(Socket::accept)
+        self.accept(|socket| socket.accept())
             .map(|(socket, peer)| (Self::as_it_is(socket), peer))
     }
 

@@ -120,7 +120,7 @@ impl StdHandle for std::os::unix::net::UnixDatagram {}
 impl StdHandle for std::os::unix::net::UnixListener {}
 impl StdHandle for std::os::unix::net::UnixStream {}
 
-/// Lends `fd` to `call` as one of std's types.
+/// Shows `fd` to `call` as one of std's types.
 pub(crate) fn as_std<S: StdHandle, R>(
     fd: &impl std::os::fd::AsFd,
     call: impl FnOnce(&S) -> R,

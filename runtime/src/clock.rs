@@ -1,6 +1,6 @@
 //! [`Deadline`]: a point on the monotonic clock that fits in one atomic word.
 
-use crate::support::simulation;
+use crate::simulation;
 use std::fmt;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};

@@ -213,7 +213,7 @@ struct Variance;
 /// ```
 struct Locks;
 
-/// A task-local is only lent.
+/// A task-local is only borrowed.
 ///
 /// ```compile_fail,E0521
 /// # use sapwood_runtime::*;

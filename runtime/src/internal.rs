@@ -1,12 +1,12 @@
 //! What Sapwood's other crates and its tests need from this one. Not a stable interface.
 
 pub use crate::blocking::run_scoped;
+pub use crate::os_thread::dormant::Dormant;
+pub use crate::os_thread::start_thread;
+pub use crate::reactor::segmented::SegmentedTable;
 pub use crate::runtime::default_runtime;
-pub use crate::support::dormant::Dormant;
 pub use crate::support::fault;
-pub use crate::support::os_thread::start_thread;
 pub use crate::support::process_local::ProcessLocal;
-pub use crate::support::segmented::SegmentedTable;
 pub use crate::support::short_lock::ShortLock;
 pub use crate::sync::raw_rwlock::RawRwLock;
 
@@ -187,7 +187,8 @@ pub fn check_can_run(runtime: &crate::LocalRuntime) -> std::io::Result<()> {
 /// What sockets, files and servers need in order to be part of a simulation.
 pub mod simulation {
     pub use crate::reactor::simulated::{admit, check_descriptor, notify, set_sockets};
-    pub use crate::support::simulation::{Faults, Simulation, is_active, own_static, refuse, with};
+    pub use crate::simulation::{Faults, Simulation, is_active, own_static, refuse, with};
+    pub use crate::sys::interpose::unintercepted;
     use std::task::Waker;
     use std::time::Duration;
 

@@ -9,6 +9,8 @@
 //! let task = sapwood::thread::spawn(|| 6 * 7);
 //! assert_eq!(task.join().unwrap(), 42);
 //! ```
+// What only a simulation calls is checked in builds that have one.
+#![cfg_attr(not(feature = "sim"), allow(dead_code, unused_imports))]
 
 pub mod cancel;
 pub mod channel;
@@ -31,11 +33,11 @@ mod debug;
 mod host;
 #[cfg(feature = "intercept")]
 mod intercept;
+mod os_thread;
 mod run;
 mod runtime;
 mod scheduler;
-#[cfg(not(feature = "sim"))]
-mod sim;
+mod simulation;
 mod stack;
 mod support;
 mod symbols;

@@ -1,9 +1,6 @@
 //! [`Runtime::run`], which is where a program enters a simulation.
 
-use crate::scheduler::Context;
-use crate::support::per_thread::PerThread;
-use crate::{Runtime, sim, thread};
-use std::sync::Arc;
+use crate::{Runtime, thread};
 
 impl Runtime {
     /// Runs `f` as a task, waits for it and returns what it returns. Other tasks keep running.
@@ -14,12 +11,10 @@ impl Runtime {
     /// fails in any other way prints its report and ends the process.
     #[track_caller]
     pub fn run<F: FnOnce() -> T + Send, T: Send>(&self, f: F) -> T {
-        let is_ours = |own: &Arc<Context>| Arc::ptr_eq(own.scheduler(), self.handle().scheduler());
-        match self.simulation.as_ref().filter(|_| cfg!(feature = "sim")) {
-            Some(thread) if !Context::with_current(|own| own.is_some_and(is_ours)) => {
-                sim::run_on(thread, self.handle(), f)
-            }
-            _ => thread::run_on(self.handle(), f),
+        #[cfg(feature = "sim")]
+        if let Some(thread) = &self.simulation {
+            return crate::sim::run_on(thread, self.handle(), f);
         }
+        thread::run_on(self.handle(), f)
     }
 }

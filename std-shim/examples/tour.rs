@@ -27,6 +27,7 @@ fn main() -> ExitCode {
     }
 }
 
+#[allow(unsafe_code, reason = "the small mode needs a promise")]
 fn tour() -> Result {
     // What the builder is not told comes from the environment, the backend included.
     let runtime = Runtime::builder().build()?;
@@ -43,10 +44,37 @@ fn tour() -> Result {
 
     runtime.run(move || {
         park_and_wake(tasks)?;
+        if sapwood::Handle::current().has_own_thread_locals() {
+            use_a_library(100);
+        }
         echo(100)?;
         time_out(Duration::from_millis(200))?;
         refusal_and_drain()
-    })
+    })?;
+    drop(runtime);
+
+    // SAFETY: these tasks use no thread-local, and hold no lock of the system's.
+    let small = unsafe { Runtime::builder().migrate_started_tasks() }.build()?;
+    println!("small mode: the same again, in less time and memory");
+    small.run(move || park_and_wake(tasks))
+}
+
+/// parking_lot knows nothing of Sapwood, and tells threads apart by a thread-local. If tasks shared
+/// those, one would walk into the lock while another sleeps in it.
+fn use_a_library(count: usize) {
+    let total = parking_lot::ReentrantMutex::new(std::cell::Cell::new(0));
+    thread::scope(|scope| {
+        for _ in 0..count {
+            scope.spawn(|| {
+                let held = total.lock();
+                let seen = held.get();
+                thread::sleep(Duration::from_micros(100));
+                total.lock().set(seen + 1);
+            });
+        }
+    });
+    let total = total.into_inner().get();
+    println!("library: {count} tasks slept inside a re-entrant lock, and counted to {total}");
 }
 
 /// Before Linux 6.13 a guarded stack takes two of the process's mappings. This leaves it a fifth.
@@ -65,6 +93,8 @@ fn park_and_wake(count: usize) -> Result {
     static WAITING: AtomicUsize = AtomicUsize::new(0);
     static GO: AtomicBool = AtomicBool::new(false);
 
+    WAITING.store(0, SeqCst);
+    GO.store(false, SeqCst);
     let start = Instant::now();
     let mut tasks = Vec::new();
     for _ in 0..count {

@@ -5,24 +5,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// The runtime's top-level modules, lowest first. Those of one row do not import each other.
-const LAYERS: &[&[&str]] = &[
-    &["sys"],
-    &["support"],
-    &["clock", "symbols", "wait_queue"],
-    &["stack", "timer", "world"],
-    &["task"],
-    &["wait"],
-    &["cancel", "deadline", "reactor"],
-    &["future", "scheduler"],
-    &["debug", "host"],
-    &["runtime"],
-    &["channel", "thread"],
-    &["blocking", "sync"],
-    &["intercept", "vm"],
-    &["sim"],
-    &["compile_fail", "internal", "run"],
-];
+/// The runtime's top-level modules as the manual lists them, lowest first. Those of one row do not
+/// import each other.
+fn layers() -> Vec<Vec<&'static str>> {
+    let diagram = include_str!("../../docs/architecture.md")
+        .split("```")
+        .nth(1);
+    let rows = diagram
+        .unwrap()
+        .lines()
+        .filter(|row| row.starts_with("   "));
+    rows.rev()
+        .map(|row| row[..35].split_whitespace().collect())
+        .collect()
+}
 
 fn source(directory: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -118,11 +114,12 @@ fn imports(root: &Path, absolute: &[&str]) -> BTreeMap<String, BTreeSet<String>>
 #[test]
 fn the_runtimes_modules_import_only_from_lower_layers() {
     let layer = |module: &str| {
-        let layer = LAYERS.iter().position(|row| row.contains(&module));
+        let layer = layers().iter().position(|row| row.contains(&module));
         layer.unwrap_or_else(|| panic!("`{module}` is in no layer"))
     };
     let imports = imports(&source("runtime/src"), &["crate"]);
     assert!(imports["wait"].contains("clock") && imports["scheduler"].contains("task"));
+    assert_eq!(layers().concat().len(), imports.len());
     for (module, imported) in &imports {
         for other in imported {
             assert!(layer(other) < layer(module), "`{module}` imports `{other}`");

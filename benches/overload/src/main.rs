@@ -2,6 +2,12 @@
 //! open connections, restarts under load, and 100,000 refusals.
 //!
 //! Usage: `overload PATH_TO_SERVE`. The clients are plain threads with std's sockets.
+//!
+//! - **Hold.** Opens 10,000 connections, then has a request outstanding on all of them at once, three times.
+//! - **Restart.** Hands the listener to a new process and drains the old one, 20 times, while 8 clients make
+//!   one request a connection.
+//! - **Flood.** With the only slot taken, reads a whole `503` on each of 100,000 connections, and keeps the
+//!   latest 1,000 open.
 
 use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Read, Write};

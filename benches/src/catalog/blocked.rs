@@ -8,6 +8,13 @@ use crate::experiment::{Experiment, Row};
 
 const CONTESTANTS: &[Contestant] = &[Sapwood, Small, Go, Threads];
 
+/// - **Blocking.** Each task calls `nanosleep` 25 times. The figure is the time of the whole batch, divided among its calls.
+///   Go declares every system call by itself.
+/// - **A call that returns at once** is `getppid`. Go makes it through `syscall.Syscall`, which tells its scheduler.
+/// - One task makes the call again and again in the temporary directory, on ext4. `TMPDIR` chooses another, such as an
+///   overlay. No deadline is in force.
+/// - **Appending** writes to an open file, without a buffer.
+/// - **Lines.** A task opens a cached file of 10,000 lines of 100 bytes, and reads it through a `BufReader`.
 pub fn blocked() -> Vec<Experiment> {
     let experiment = |name: &str, workload: &str| {
         let experiment = Experiment::new(format!("blocked/{name}"), workload);

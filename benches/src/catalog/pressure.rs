@@ -10,6 +10,14 @@ use crate::experiment::{Experiment, Method, Protocol, Row};
 /// that the slice is over.
 const ABOUT_A_SLICE_NS: f64 = 15e6;
 
+/// - **Backlog.** On one worker, a task keeps 1,000 tasks of 20 µs in flight, spawning one whenever one ends. The wait
+///   runs from a task's spawn to its start. In arrival order it would be the time that 1,000 tasks take in that run.
+/// - **Sleep beside loops.** Twenty tasks compute without waiting, and call `vm::safepoint()` every 100 steps; Go
+///   preempts its loops with a signal. Below 100 sleeps, p99 is their maximum.
+/// - **Latency.** Requests are due at even intervals, at 80% of what the cores could compute, as calibrated at the start
+///   of each run. Each is a new task of 20 µs, but one in each hundred, at a pseudo-random place, takes 2 ms. An accepting
+///   task wakes every millisecond, the shortest period that every runtime's timers keep, and spawns those that are due.
+///   Latency runs from when a request was due until it ends, so it includes up to a millisecond before the spawn.
 pub fn fairness() -> Vec<Experiment> {
     let wait = Row::new("Backlog, p99 wait to start", "wait_p99_ns", Nanos);
     let order = Row::new(
@@ -43,6 +51,9 @@ pub fn fairness() -> Vec<Experiment> {
     ]
 }
 
+/// One thread of the driver sends evenly spaced requests over 64 connections in turn, with at most one in flight on
+/// each. Full load is the rate that it reaches against tokio's server without sleeping, on the same cores, measured
+/// first in each experiment. The CPU time is the server's, and the rate under it is the one that was served.
 pub fn load() -> Vec<Experiment> {
     let echo: &[_] = &[Sapwood, Small, Tokio];
     let mut experiments = Vec::new();

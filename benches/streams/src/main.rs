@@ -1,5 +1,5 @@
 //! Measures the `serve` example beside hyper on tokio and Go's net/http, on loopback: large bodies,
-//! idle connections and small requests. docs/servers.md has the method.
+//! idle connections and small requests. docs/performance.md has the method.
 
 mod client;
 mod servers;

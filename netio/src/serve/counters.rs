@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 /// A live view of an accept loop's counts. It can outlive the server.
 #[derive(Clone, Debug, Default)]
-pub struct Counters(Arc<Shared>);
+pub struct Counters(Arc<Totals>);
 
 #[derive(Debug, Default)]
-struct Shared {
+struct Totals {
     open: AtomicU64,
     admitted: AtomicU64,
     refused: AtomicU64,
@@ -44,9 +44,9 @@ impl Counters {
     }
 
     pub(super) fn adding_to(totals: Option<Self>) -> Self {
-        Self(Arc::new(Shared {
+        Self(Arc::new(Totals {
             totals,
-            ..Shared::default()
+            ..Totals::default()
         }))
     }
 
@@ -67,13 +67,13 @@ impl Counters {
         self.increment(|counts| &counts.errors);
     }
 
-    fn increment(&self, count: fn(&Shared) -> &AtomicU64) {
+    fn increment(&self, count: fn(&Totals) -> &AtomicU64) {
         for counts in self.with_totals() {
             count(counts).fetch_add(1, Ordering::Release);
         }
     }
 
-    fn with_totals(&self) -> impl Iterator<Item = &Shared> {
+    fn with_totals(&self) -> impl Iterator<Item = &Totals> {
         iter::successors(Some(self), |counters| counters.0.totals.as_ref()).map(|c| &*c.0)
     }
 }

@@ -24,6 +24,14 @@
 //!
 //! A [`Server`] cannot be made without a [`Cap`] and a [`Shutdown`], and the loop, not the handler,
 //! takes and returns each connection's share of both.
+//!
+//! # What a handler does with its stream
+//!
+//! | The handler has | Then |
+//! |---|---|
+//! | Called `shutdown` with `Read` or `Both` | Its reads find the end of the stream, but the kernel is not told, since it would answer input with a reset |
+//! | Taken the descriptor, with `as_fd` or `as_raw_fd` | There may be a duplicate, so the socket is neither shut down nor read. The server only waits for delivery, and a reset during it counts against a drain |
+//! | Converted the stream into an `OwnedFd` or std's type | The connection has left the server, and the loop does nothing more |
 
 mod accept;
 mod cap;

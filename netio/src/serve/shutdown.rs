@@ -38,10 +38,10 @@ const DEFAULT_GRACE: Duration = Duration::from_secs(15);
 /// assert_eq!(shutdown.drain_default(), 0);
 /// ```
 #[derive(Clone, Debug)]
-pub struct Shutdown(Arc<Shared>);
+pub struct Shutdown(Arc<Drain>);
 
 #[derive(Debug)]
-struct Shared {
+struct Drain {
     state: Arc<DrainState>,
     listeners: AtomicUsize,
     /// What was unfinished when a loop cancelled its connections. Those then end, and without this
@@ -59,7 +59,7 @@ struct Clock {
 impl Shutdown {
     /// Makes a shutdown that is independent of every other.
     pub fn new() -> Self {
-        Self(Arc::new(Shared {
+        Self(Arc::new(Drain {
             state: DrainState::new(),
             listeners: AtomicUsize::new(0),
             cancelled: AtomicUsize::new(0),

@@ -67,7 +67,9 @@ impl TcpListener {
 
     /// The address that it listens on.
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.inner.with(Socket::local_addr).and_then(ip_address)
+        self.inner
+            .with(|socket| socket.local_addr())
+            .and_then(ip_address)
     }
 
     /// Chooses whether an `accept` that would park fails with `WouldBlock` instead.
@@ -77,7 +79,7 @@ impl TcpListener {
 
     /// Removes and returns the socket's pending error (`SO_ERROR`).
     pub fn take_error(&self) -> io::Result<Option<io::Error>> {
-        self.inner.with(Socket::take_error)
+        self.inner.with(|socket| socket.take_error())
     }
 
     /// The value of `IP_TTL`.

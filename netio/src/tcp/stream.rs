@@ -65,12 +65,16 @@ impl TcpStream {
 
     /// The address of the other end.
     pub fn peer_addr(&self) -> io::Result<SocketAddr> {
-        self.inner.with(Socket::peer_addr).and_then(ip_address)
+        self.inner
+            .with(|socket| socket.peer_addr())
+            .and_then(ip_address)
     }
 
     /// The address of this end.
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.inner.with(Socket::local_addr).and_then(ip_address)
+        self.inner
+            .with(|socket| socket.local_addr())
+            .and_then(ip_address)
     }
 
     /// Ends one direction of the connection, or both. A parked read then sees the end of the stream.

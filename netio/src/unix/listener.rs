@@ -5,7 +5,6 @@ use std::path::Path;
 use std::{fmt, io};
 
 use sapwood_runtime::Deadline;
-use sapwood_runtime::internal::simulation;
 use sapwood_runtime::reactor::Interest;
 use socket2::{Domain, Type};
 
@@ -31,10 +30,6 @@ impl UnixListener {
     /// Like [`bind`](Self::bind), for an address that need not be a path.
     #[inline(never)]
     pub fn bind_addr(address: &SocketAddr) -> io::Result<UnixListener> {
-        if !simulation::is_active() {
-            let listener = net::UnixListener::bind_addr(address)?;
-            return Ok(UnixListener::around(Descriptor::of_new(listener)));
-        }
         let inner = Descriptor::socket(Domain::UNIX, Type::STREAM)?;
         inner.get_ref().bind(&sys::unix_address(address)?)?;
         inner.get_ref().listen(BACKLOG)?;
@@ -43,7 +38,7 @@ impl UnixListener {
 
     /// Waits for a connection, and returns it with the address of its other end.
     pub fn accept(&self) -> io::Result<(UnixStream, SocketAddr)> {
-        if self.inner.get_ref().is_simulated() {
+        if !self.inner.get_ref().is_kernels() {
             let (inner, peer) = self.inner.accept_socket()?;
             return Ok((UnixStream { inner }, sys::std_unix_address(&peer)?));
         }
@@ -71,7 +66,7 @@ impl UnixListener {
 
     /// Takes the error that `SO_ERROR` holds.
     pub fn take_error(&self) -> io::Result<Option<io::Error>> {
-        self.inner.with(Socket::take_error)
+        self.inner.with(|socket| socket.take_error())
     }
 }
 

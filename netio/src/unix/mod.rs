@@ -15,7 +15,7 @@ macro_rules! unix_socket {
         impl $type {
             /// The address of this socket.
             pub fn local_addr(&self) -> std::io::Result<std::os::unix::net::SocketAddr> {
-                if self.inner.get_ref().is_simulated() {
+                if !self.inner.get_ref().is_kernels() {
                     return $crate::sys::std_unix_address(&self.inner.open()?.local_addr()?);
                 }
                 self.inner.with_std(<$std>::local_addr)

@@ -37,13 +37,7 @@ impl UnixStream {
     /// Two unnamed sockets that are connected to each other.
     #[inline(never)]
     pub fn pair() -> io::Result<(UnixStream, UnixStream)> {
-        if let Some(pair) = Socket::simulated_pair() {
-            let stream = |socket| UnixStream {
-                inner: Descriptor::as_it_is(socket),
-            };
-            return pair.map(|pair| pair.map(stream).into());
-        }
-        let pair = <[_; 2]>::from(net::UnixStream::pair()?).map(Descriptor::of_new);
+        let pair = Socket::pair()?.map(Descriptor::as_it_is);
         Ok(pair.map(|inner| UnixStream { inner }).into())
     }
 
@@ -54,7 +48,7 @@ impl UnixStream {
 
     /// The address of the other end.
     pub fn peer_addr(&self) -> io::Result<SocketAddr> {
-        if self.inner.get_ref().is_simulated() {
+        if !self.inner.get_ref().is_kernels() {
             return sys::std_unix_address(&self.inner.open()?.peer_addr()?);
         }
         self.inner.with_std(net::UnixStream::peer_addr)

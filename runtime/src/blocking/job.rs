@@ -6,19 +6,18 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::thread;
 
+use crate::os_thread::pool::{QueueEntry, Work};
 use crate::scheduler::Context;
-use crate::support::defer::defer;
+use crate::simulation;
 use crate::support::per_thread;
 use crate::support::prim::Mutex;
-use crate::support::simulation;
-use crate::support::thread_pool::{QueueEntry, Work};
 use crate::task::current::with_task;
 use crate::task::interception::{self, Setting};
 use crate::task::{BLOCKING_JOB, Route, Task};
 use crate::wait::{self, Wait};
 use crate::{Deadline, WaitError};
 
-struct Slot<T> {
+struct Progress<T> {
     outcome: Option<thread::Result<T>>,
     waiter: Option<Waker>,
     /// With the feature `intercept`, the task of the thread that is running the closure.
@@ -26,9 +25,9 @@ struct Slot<T> {
     is_given_up: bool,
 }
 
-impl<T> Slot<T> {
+impl<T> Progress<T> {
     /// Runs `work` so that its intercepted calls fail once the job has been given up on.
-    fn run(slot: &Mutex<Self>, intercepts: bool, work: impl FnOnce() -> T) -> T {
+    fn run(progress: &Mutex<Self>, intercepts: bool, work: impl FnOnce() -> T) -> T {
         if !cfg!(feature = "intercept") || simulation::is_active() {
             return work();
         }
@@ -38,12 +37,12 @@ impl<T> Slot<T> {
             } else {
                 Setting::default()
             });
-            let mut own = slot.lock();
+            let mut own = progress.lock();
             task.interception.count_given_up(own.is_given_up.into());
             own.runner = Some(task.clone());
             drop(own);
-            let _leave = defer(|| {
-                let mut own = slot.lock();
+            let _leave = scopeguard::guard((), |()| {
+                let mut own = progress.lock();
                 own.runner = None;
                 task.interception
                     .count_given_up(-i32::from(own.is_given_up));
@@ -59,7 +58,7 @@ impl<T> Slot<T> {
 /// result is dropped.
 #[must_use = "a job that is dropped before it starts never runs"]
 pub struct BlockingJob<T> {
-    slot: Arc<Mutex<Slot<T>>>,
+    progress: Arc<Mutex<Progress<T>>>,
     pub(super) entry: Option<Entry>,
     is_detached: bool,
 }
@@ -82,14 +81,14 @@ impl Entry {
 
 impl<T: Send + 'static> BlockingJob<T> {
     pub(super) fn new(work: impl FnOnce() -> T + Send + 'static) -> (Self, Work) {
-        let slot = Arc::new(Mutex::new(Slot {
+        let progress = Arc::new(Mutex::new(Progress {
             outcome: None,
             waiter: None,
             runner: None,
             is_given_up: false,
         }));
         let job = Self {
-            slot: slot.clone(),
+            progress: progress.clone(),
             entry: None,
             is_detached: false,
         };
@@ -98,14 +97,16 @@ impl<T: Send + 'static> BlockingJob<T> {
             interception::may_be_on() && interception::is_on(),
         );
         let work = Box::new(move || {
-            // Declared before `slot`, so that a result that nobody takes is dropped inside it.
+            // Declared before `progress`, so that a result that nobody takes is dropped inside it.
             // A simulation's thread has its context already, and there jobs do not end in order.
             let _entered = (!simulation::is_active()).then(|| per_thread::enter(runtime));
-            let slot = slot;
-            let outcome = catch_unwind(AssertUnwindSafe(|| Slot::run(&slot, intercepts, work)));
-            let mut slot = slot.lock();
-            slot.outcome = Some(outcome);
-            slot.waiter.take()
+            let progress = progress;
+            let outcome = catch_unwind(AssertUnwindSafe(|| {
+                Progress::run(&progress, intercepts, work)
+            }));
+            let mut progress = progress.lock();
+            progress.outcome = Some(outcome);
+            progress.waiter.take()
         });
         (job, work)
     }
@@ -120,7 +121,7 @@ impl<T> BlockingJob<T> {
         }
         self.finished(Wait::plain(&BLOCKING_JOB, Deadline::NEVER))
             .expect("a plain wait without a deadline cannot fail");
-        let outcome = self.slot.lock().outcome.take();
+        let outcome = self.progress.lock().outcome.take();
         outcome
             .expect("the job has finished")
             .unwrap_or_else(|panic| resume_unwind(panic))
@@ -149,9 +150,9 @@ impl<T> BlockingJob<T> {
 
     /// Has the closure's intercepted calls fail from now on.
     fn give_up(&self) {
-        let mut slot = self.slot.lock();
-        if !std::mem::replace(&mut slot.is_given_up, true)
-            && let Some(runner) = &slot.runner
+        let mut progress = self.progress.lock();
+        if !std::mem::replace(&mut progress.is_given_up, true)
+            && let Some(runner) = &progress.runner
         {
             runner.interception.count_given_up(1);
             runner.notify(None, Route::InTurn);
@@ -170,15 +171,15 @@ impl<T> BlockingJob<T> {
     ) -> Result<bool, WaitError> {
         let mut finished = false;
         let result = wait.until(|| {
-            let mut slot = self.slot.lock();
-            finished = slot.outcome.is_some();
+            let mut progress = self.progress.lock();
+            finished = progress.outcome.is_some();
             if !finished {
-                slot.waiter.get_or_insert_with(wait::waker);
+                progress.waiter.get_or_insert_with(wait::waker);
             }
             finished || stops()
         });
         // The next to wait may be another task.
-        self.slot.lock().waiter = None;
+        self.progress.lock().waiter = None;
         result.map(|()| finished)
     }
 }
@@ -190,8 +191,8 @@ fn is_given_up() -> bool {
 
 impl<T> Drop for BlockingJob<T> {
     fn drop(&mut self) {
-        // The pool drops its share of the slot when it has run the closure.
-        if Arc::strong_count(&self.slot) > 1 {
+        // The pool drops its share of the progress when it has run the closure.
+        if Arc::strong_count(&self.progress) > 1 {
             drop(self.entry.take().and_then(Entry::remove));
             if cfg!(feature = "intercept") && !self.is_detached {
                 self.give_up();
@@ -202,7 +203,7 @@ impl<T> Drop for BlockingJob<T> {
 
 impl<T> fmt::Debug for BlockingJob<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let finished = self.slot.lock().outcome.is_some();
+        let finished = self.progress.lock().outcome.is_some();
         f.debug_struct("BlockingJob")
             .field("finished", &finished)
             .finish_non_exhaustive()

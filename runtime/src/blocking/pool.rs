@@ -5,8 +5,8 @@ use std::{fmt, io};
 
 use super::job::{BlockingJob, Entry};
 use super::simulated;
-use crate::support::simulation;
-use crate::support::thread_pool::ThreadPool;
+use crate::os_thread::pool::ThreadPool;
+use crate::simulation;
 use crate::wait::Wait;
 use crate::{Deadline, WaitError, cancel};
 

@@ -1,9 +1,9 @@
 //! A pool in a simulation: tasks take the place of its threads, and each job takes a time that the
 //! seed chooses.
 
-use crate::support::defer::contain_panic;
-use crate::support::simulation::{self, Simulation};
-use crate::support::thread_pool::{ThreadPool, Work};
+use crate::os_thread::pool::{ThreadPool, Work};
+use crate::simulation::{self, Simulation};
+use crate::support::panics::contain_panic;
 use crate::thread::{self, ThreadId};
 use parking_lot::Mutex;
 use std::cell::RefCell;

@@ -16,7 +16,7 @@ use crate::{Deadline, WaitError, cancel};
 const SEND: &str = "channel send";
 const RECV: &str = "channel receive";
 
-struct Shared<T> {
+struct Channel<T> {
     exchange: Exchange<T>,
     senders: AtomicUsize,
     receivers: AtomicUsize,
@@ -24,8 +24,8 @@ struct Shared<T> {
 }
 
 // No user code runs under the channel's lock, so a panic never leaves it half changed.
-impl<T> UnwindSafe for Shared<T> {}
-impl<T> RefUnwindSafe for Shared<T> {}
+impl<T> UnwindSafe for Channel<T> {}
+impl<T> RefUnwindSafe for Channel<T> {}
 
 /// Makes a channel that holds up to `capacity` values. With 0 it is a rendezvous: each send waits
 /// for a receive.
@@ -43,7 +43,7 @@ pub fn unbounded<T>() -> (Sender<T>, Receiver<T>) {
 }
 
 fn ends<T>(capacity: Option<usize>) -> (Sender<T>, Receiver<T>) {
-    let shared = Arc::new(Shared {
+    let shared = Arc::new(Channel {
         is_unbounded: capacity.is_none(),
         exchange: Exchange::new(capacity),
         senders: 1.into(),
@@ -60,7 +60,7 @@ fn ends<T>(capacity: Option<usize>) -> (Sender<T>, Receiver<T>) {
 /// fn sent(_: impl Send) {}
 /// sent(sapwood_runtime::channel::unbounded::<std::rc::Rc<u8>>().0);
 /// ```
-pub struct Sender<T>(Arc<Shared<T>>);
+pub struct Sender<T>(Arc<Channel<T>>);
 
 impl<T> Sender<T> {
     /// Waits for room and sends `value`, or hands it back if the channel is closed.
@@ -97,7 +97,7 @@ impl<T> Sender<T> {
     /// It cannot wait, so it yields only a task that does nothing else. A simulation always switches
     /// tasks here, as other workers would otherwise get in between two sends.
     fn send_unbounded(&self, value: T) -> Result<(), SendError<T>> {
-        if crate::support::simulation::is_active() {
+        if crate::simulation::is_active() {
             wait::spend_budget();
         } else {
             wait::count_poll();
@@ -172,7 +172,7 @@ impl<T> fmt::Debug for Sender<T> {
 /// The receiving end of a channel. Clone it or share it for more receivers.
 ///
 /// Dropping the last one drops the values still in the buffer.
-pub struct Receiver<T>(Arc<Shared<T>>);
+pub struct Receiver<T>(Arc<Channel<T>>);
 
 impl<T> Receiver<T> {
     /// Waits for a value. Fails once the channel is closed and empty.

@@ -24,9 +24,9 @@ use super::claim::Claim;
 use super::error::{RecvWithinError, SendWithinError};
 use super::slot::ReceiverSlot;
 use crate::WaitError;
+use crate::simulation::Witness;
 use crate::support::fault;
 use crate::support::short_lock::ShortLock;
-use crate::support::simulation::Witness;
 use crate::wait::{self, Wait};
 use crate::wait_queue::{Ticket, WaitQueue, Wakers};
 

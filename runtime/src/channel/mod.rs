@@ -21,6 +21,15 @@
 //!
 //! A channel closes when either end calls `close`, or when the last sender or the last receiver is
 //! dropped. Sends then fail, and receives fail once the values already sent have been taken.
+//!
+//! # Cases
+//!
+//! | Case | `take` if chosen | `take` if not |
+//! |---|---|---|
+//! | `rx.recv_case()` | `Some(Ok(value))`, or `Some(Err(RecvError))` if closed and empty | `None` |
+//! | `tx.send_case(value)` | `Ok(())`, or `Err(Disconnected(value))` if closed | `Err(Full(value))` |
+//! | `future_case(future)` | `Some(output)` | `None` |
+//! | `finished_case(task.thread())` | It has no `take`: the task has ended, and `join` does not wait | |
 
 mod cases;
 mod claim;

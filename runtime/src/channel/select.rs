@@ -121,7 +121,7 @@ fn attempt_in_random_order(cases: &mut [&mut dyn Case]) -> Option<usize> {
 /// Out of line, so that the thread-local's address is not kept while the task moves.
 #[inline(never)]
 fn fork_thread_rng() -> fastrand::Rng {
-    crate::support::simulation::with(|own| own.random().fork()).unwrap_or_else(fastrand::Rng::new)
+    crate::simulation::with(|own| own.random().fork()).unwrap_or_else(fastrand::Rng::new)
 }
 
 /// One round of waiting. `None` means that the cases are worth trying again.

@@ -3,7 +3,7 @@
 //! Any thread may hold a sender or a task's handle, so the check is of the whole process. All of
 //! these must hold at one moment:
 //!
-//! 1. Every thread that the kernel counts, but the checker, is [dormant](crate::support::dormant).
+//! 1. Every thread that the kernel counts, but the checker, is [dormant](crate::os_thread::dormant).
 //!    A thread that Sapwood does not know, or that runs a job, is not.
 //! 2. Every task of every runtime is parked with no deadline.
 //! 3. Nobody waits for a descriptor, and no timer is set but those that tasks have left from
@@ -14,10 +14,10 @@
 
 use super::{Dump, runtimes};
 use crate::Deadline;
+use crate::os_thread::dormant::{self, Sleeper};
+use crate::os_thread::start_thread;
 use crate::reactor::{self, Driver};
 use crate::scheduler::Scheduler;
-use crate::support::dormant::{self, Sleeper};
-use crate::support::os_thread::start_thread;
 use crate::support::process_local::ProcessLocal;
 use crate::sys;
 use crate::task::Task;

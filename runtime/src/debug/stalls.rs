@@ -1,7 +1,7 @@
 //! Saying so when a task keeps others from running, and no spare can help.
 
 use crate::scheduler::{Observer, Scheduler, Sighting};
-use crate::support::defer::contain_panic;
+use crate::support::panics::contain_panic;
 use crate::task::{Kind, Task, TaskInfo};
 use crate::{Deadline, sys};
 use std::collections::HashSet;

@@ -8,7 +8,6 @@ use super::walk::{self, Trace};
 use crate::Deadline;
 use crate::scheduler::Scheduler;
 use crate::stack::Stack;
-use crate::support::defer::defer;
 use crate::support::prim::{AtomicUsize, Ordering::*};
 use crate::support::process_local::ProcessLocal;
 use crate::task::current::with_task;
@@ -91,7 +90,7 @@ impl Request {
     fn on_scratch<R>(&self, task: &Task, f: impl FnOnce(&mut Recorder) -> R) -> R {
         // A change of stacks may wait for a stop to end, which it must not do with the lock held.
         task.cross_for_stack_hook(world::enter);
-        let _out = defer(|| task.cross_for_stack_hook(world::leave));
+        let _out = scopeguard::guard((), |()| task.cross_for_stack_hook(world::leave));
         let _held = task.vm.hold_thread();
         let (scratch, recorder) = &mut *self.recorder.lock();
         let scratch = scratch.as_mut().expect("the request has not been dropped");
@@ -173,7 +172,7 @@ impl Answers {
 }
 
 /// Asks the tasks, which are in order of id. Then calls `look_up`, on a stack that is large enough
-/// for looking up symbols. `None` if `runtime` has no such stack to lend.
+/// for looking up symbols. `None` if `runtime` has no such stack.
 pub(super) fn gather(
     runtime: &Arc<Scheduler>,
     asked: Vec<Asked>,

@@ -17,6 +17,8 @@ pub(super) struct Trace {
 /// The trace of the caller, `task`, which has moved to a scratch stack.
 pub(super) fn trace(task: &Task) -> Trace {
     let (stacks, mut frames) = (task.frames.outer_stacks(), unwind::callers());
+    // Once the pointer of code without a name has been followed, all that comes after is a guess.
+    let mut is_sure = true;
     let has_ended = loop {
         let Some(&last) = frames
             .last()
@@ -27,9 +29,10 @@ pub(super) fn trace(task: &Task) -> Trace {
         let Some(caller) = caller_of(last, &stacks) else {
             break false;
         };
+        is_sure &= name_of_call(last.return_address).is_some();
         if !caller.has_table() {
             frames.push(caller);
-        } else if name_of_call(last.return_address).is_some() {
+        } else if is_sure {
             // SAFETY: whoever named the code has promised such a frame pointer.
             let outer = unsafe { unwind::callers_of(last) };
             if outer.is_empty() {
@@ -37,7 +40,7 @@ pub(super) fn trace(task: &Task) -> Trace {
             }
             frames.extend(outer);
         } else {
-            // The pointer is only a guess, and the unwinder would follow a wrong one anywhere.
+            // The unwinder would follow a wrong guess anywhere.
             frames.push(caller);
             break false;
         }

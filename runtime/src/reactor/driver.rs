@@ -5,9 +5,9 @@
 
 use super::table;
 use crate::Deadline;
-use crate::support::dormant::Dormant;
+use crate::os_thread::dormant::Dormant;
+use crate::os_thread::start_service;
 use crate::support::fault::{self, Site};
-use crate::support::os_thread::start_service;
 use crate::support::per_thread::{PerThread, Word};
 use crate::support::process_local::{ForkCount, ProcessLocal};
 use crate::sys::{self, Events, Poller};
@@ -69,7 +69,7 @@ pub(crate) struct Driver {
     poller: Weak<Poller>,
     /// For a driver without a poller: how to wake it, and which driver watches its descriptors.
     unparker: Option<Unparker>,
-    lender: Option<Arc<Driver>>,
+    watcher: Option<Arc<Driver>>,
     /// For a later worker's: that of the runtime's first worker.
     first: Option<Arc<Driver>>,
     /// Also the right to poll. A worker holds it from before it says that it sleeps, so that the
@@ -96,7 +96,7 @@ impl Driver {
         Driver {
             poller,
             unparker: None,
-            lender: None,
+            watcher: None,
             first: None,
             sleeper: Mutex::new(sleeper),
             timers: Arc::new(Timers::new(None)),
@@ -130,9 +130,9 @@ impl Driver {
     }
 
     /// A driver without a poller, whose descriptors this one watches.
-    pub(crate) fn borrower(self: &Arc<Self>) -> Driver {
+    pub(crate) fn dependant(self: &Arc<Self>) -> Driver {
         Driver {
-            lender: Some(self.clone()),
+            watcher: Some(self.clone()),
             ..Driver::without_poller()
         }
     }
@@ -150,7 +150,7 @@ impl Driver {
         }
         let with_pollers = drivers.len();
         for index in with_pollers..count {
-            let driver = drivers[index % with_pollers].0.borrower();
+            let driver = drivers[index % with_pollers].0.dependant();
             drivers.push((Arc::new(driver), None));
         }
         Ok(drivers)
@@ -164,7 +164,7 @@ impl Driver {
         let can_move = || current::peek_task(|task| !task.affinity.is_bound()) == Some(true);
         let gathers = |first: &&Arc<Driver>| first.sleeper.is_locked() && can_move();
         let first = self.first.as_ref().filter(gathers);
-        first.or(self.lender.as_ref()).unwrap_or(self)
+        first.or(self.watcher.as_ref()).unwrap_or(self)
     }
 
     /// Calls `f` with the driver of the caller's worker, or else the shared one. `f` must not park.

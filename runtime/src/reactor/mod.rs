@@ -17,6 +17,7 @@
 mod driver;
 mod readiness;
 mod ready;
+pub(crate) mod segmented;
 pub(crate) mod simulated;
 mod source;
 mod table;

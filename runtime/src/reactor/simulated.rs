@@ -6,7 +6,7 @@
 
 use super::watch::Watch;
 use super::{Interest, Source, table};
-use crate::support::simulation::{self, Simulation};
+use crate::simulation::{self, Simulation};
 use crate::sys;
 use std::cell::{Cell, RefCell};
 use std::io;

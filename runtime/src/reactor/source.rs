@@ -93,7 +93,7 @@ impl<T> Source<T> {
     #[inline]
     pub fn clear_if_drained(&self, seen: Readiness) {
         // A simulation cuts reads short.
-        if !crate::support::simulation::is_active() {
+        if !crate::simulation::is_active() {
             self.watch().word.clear_if_drained(seen);
         }
     }

@@ -7,23 +7,23 @@
 //! inherited source is listed again at its first wait there.
 
 use super::watch::Watch;
+use crate::reactor::segmented::SegmentedTable;
 use crate::support::process_local::ProcessLocal;
-use crate::support::segmented::SegmentedTable;
 use parking_lot::Mutex;
 use std::convert::Infallible;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
-type Slot = Mutex<Option<Arc<Watch>>>;
+type Entry = Mutex<Option<Arc<Watch>>>;
 
-fn table() -> &'static SegmentedTable<Slot> {
-    static TABLE: ProcessLocal<SegmentedTable<Slot>> = ProcessLocal::new();
+fn table() -> &'static SegmentedTable<Entry> {
+    static TABLE: ProcessLocal<SegmentedTable<Entry>> = ProcessLocal::new();
     let Ok(table) = TABLE.get_or_try_init(|| Ok::<_, Infallible>(SegmentedTable::new()));
     table
 }
 
 /// Grows the table to hold `fd`, so that must be open.
-pub(super) fn slot(fd: RawFd) -> &'static Slot {
+pub(super) fn slot(fd: RawFd) -> &'static Entry {
     table().get_or_grow(fd as u32)
 }
 

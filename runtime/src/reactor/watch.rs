@@ -7,10 +7,10 @@
 use super::readiness::{Interest, Readiness, Word};
 use super::simulated::check_descriptor;
 use super::{Driver, table};
-use crate::support::defer::contain_panic;
+use crate::simulation;
 use crate::support::fault;
+use crate::support::panics::contain_panic;
 use crate::support::prim::Mutex;
-use crate::support::simulation;
 use crate::wait_queue::{RelayQueue, Ticket, WATCHDOG_DELAY, Wakers};
 use std::io;
 use std::os::fd::RawFd;

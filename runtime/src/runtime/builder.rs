@@ -5,12 +5,10 @@
 use super::env::{Env, invalid};
 use super::simulated::SimulationThread;
 use super::{Handle, LocalRuntime, Runtime};
-use crate::scheduler::{
-    Backend, Config, Context, LocalWorker, Observer, Scheduler, SimulatedWorker,
-};
+use crate::os_thread::explain_failed_start;
+use crate::scheduler::{Backend, Config, Context, LocalWorker, Observer, Scheduler};
+use crate::simulation;
 use crate::support::fault::{self, Site};
-use crate::support::os_thread::explain_failed_start;
-use crate::support::simulation::{self, Settings};
 use crate::task::interception::Setting;
 use crate::task::registry::Registry;
 use crate::task::{Common, TaskInfo, current, overflow};
@@ -247,14 +245,14 @@ impl RuntimeBuilder {
     pub fn build(self) -> io::Result<Runtime> {
         simulation::refuse("start another runtime")?;
         let env = self.env()?;
-        let (simulation, context) = match env.seed()?.filter(|_| cfg!(feature = "sim")) {
-            Some(_) if self.is_default => {
+        let (simulation, context) = match env.seed()? {
+            Some(_) if self.is_default && cfg!(feature = "sim") => {
                 return Err(
                     env.cannot_simulate("the program's work does not start in `Runtime::run`")
                 );
             }
             Some(seed) => {
-                let (thread, context) = SimulationThread::start(self, env.simulation(seed)?)?;
+                let (thread, context) = SimulationThread::start(self, &env, seed)?;
                 (Some(thread), context)
             }
             None => {
@@ -287,16 +285,7 @@ impl RuntimeBuilder {
         LocalWorker::start(config, common).map(LocalRuntime::around)
     }
 
-    /// Makes the calling thread, which is new, the worker of a simulation.
-    pub(crate) fn build_simulated(self, settings: Settings) -> io::Result<SimulatedWorker> {
-        let (mut config, mut common) = self.on_one_thread().resolve(None)?;
-        common.interception = Setting::default();
-        (config.is_simulated, config.may_migrate) = (true, false);
-        SimulatedWorker::start(config, common, settings)
-            .inspect(|worker| debug::register(worker.context().scheduler()))
-    }
-
-    fn on_one_thread(self) -> Self {
+    pub(super) fn on_one_thread(self) -> Self {
         self.backend(Backend::Green).workers(1).max_spare_workers(0)
     }
 
@@ -312,7 +301,7 @@ impl RuntimeBuilder {
         let (least, most) = stack::SIZES.into_inner();
         let default = self
             .default_stack_size
-            .unwrap_or(crate::support::os_thread::STACK_SIZE);
+            .unwrap_or(crate::os_thread::STACK_SIZE);
         let default = checked("default_stack_size", default, stack::SIZES)?;
         // As std reads it: anything but a number is ignored.
         let stds = || {
@@ -328,7 +317,10 @@ impl RuntimeBuilder {
         Ok(ours.map(|kib| kib << 10).or_else(stds).unwrap_or(default))
     }
 
-    fn resolve(self, host: Option<std::thread::ThreadId>) -> io::Result<(Config, Common)> {
+    pub(super) fn resolve(
+        self,
+        host: Option<std::thread::ThreadId>,
+    ) -> io::Result<(Config, Common)> {
         let env = self.env()?;
         let named = match self.backend {
             Some(backend) => Some(backend),

@@ -1,6 +1,5 @@
 //! Reading settings from the environment.
 
-use crate::support::simulation::{Faults, Settings};
 use std::io;
 use std::ops::RangeInclusive;
 
@@ -24,11 +23,6 @@ impl Env {
     /// The seed of the simulation that the environment asks for.
     pub(crate) fn seed(&self) -> io::Result<Option<u64>> {
         let seed = self.number("SIM_SEED", 0..=usize::MAX)?;
-        if seed.is_some() && !cfg!(feature = "sim") {
-            return Err(
-                self.cannot_simulate("the program was built without Sapwood's feature `sim`")
-            );
-        }
         Ok(seed.map(|seed| seed as u64))
     }
 
@@ -36,36 +30,8 @@ impl Env {
         invalid(format!("{}_SIM_SEED is set, but {why}", self.0[0]))
     }
 
-    pub(super) fn simulation(&self, seed: u64) -> io::Result<Settings> {
-        let defaults = Settings::default();
-        let steps = self.number("SIM_STEPS", 1..=usize::MAX)?;
-        let allowed = "all, none, or some of splits, delays and resets with commas between";
-        let faults = self.read("SIM_FAULTS", allowed, |list| {
-            let mut faults = Faults::default();
-            for name in list.split([',', ' ']).filter(|name| !name.is_empty()) {
-                match name {
-                    "splits" => faults.splits = true,
-                    "delays" => faults.delays = true,
-                    "resets" => faults.resets = true,
-                    "all" | "1" => {
-                        (faults.splits, faults.delays, faults.resets) = (true, true, true)
-                    }
-                    "none" | "0" => {}
-                    _ => return None,
-                }
-            }
-            Some(faults)
-        })?;
-        Ok(Settings {
-            seed,
-            max_steps: steps.map_or(defaults.max_steps, |steps| steps as u64),
-            faults: faults.unwrap_or_default(),
-            ..defaults
-        })
-    }
-
     /// The first variable with this suffix that is set and not blank, parsed.
-    fn read<T>(
+    pub(super) fn read<T>(
         &self,
         suffix: &str,
         allowed: &str,

@@ -2,7 +2,6 @@
 
 use super::{Handle, Runtime, ShutdownReport, stats};
 use crate::scheduler::LocalWorker;
-use crate::support::defer::defer;
 use crate::support::per_thread;
 use crate::task::Carrier;
 use crate::{Deadline, host};
@@ -116,7 +115,7 @@ impl LocalRuntime {
             "a local runtime cannot be entered here: the caller is a task"
         );
         let was_entered = self.is_entered.replace(true);
-        let _leave = defer(|| {
+        let _leave = scopeguard::guard((), |()| {
             self.is_entered.set(was_entered);
             if !was_entered {
                 host::keep_loans_safe(&self.worker);

@@ -5,6 +5,7 @@ pub(crate) mod env;
 pub(crate) mod exit;
 mod local;
 mod shutdown;
+#[cfg_attr(not(feature = "sim"), path = "unsimulated.rs")]
 pub(crate) mod simulated;
 mod stats;
 

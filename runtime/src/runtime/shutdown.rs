@@ -59,13 +59,8 @@ impl Runtime {
     fn close(&self, limit: impl Into<Deadline>) {
         let (start, deadline) = (Deadline::now(), limit.into());
         let scheduler = self.handle.scheduler();
-        let began = match self.simulation.as_ref().filter(|_| cfg!(feature = "sim")) {
-            Some(thread) if !scheduler.is_inherited() => {
-                // The real time between the two readings of the clock must not show.
-                let millis = deadline.since(start).as_millis();
-                let limit = Duration::from_millis(millis.try_into().unwrap_or(u64::MAX));
-                thread.call(|worker| worker.shut_down(limit))
-            }
+        let began = match &self.simulation {
+            Some(thread) if !scheduler.is_inherited() => thread.shut_down(deadline.since(start)),
             _ => scheduler.shut_down(deadline),
         };
         if began {

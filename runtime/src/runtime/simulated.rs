@@ -4,10 +4,12 @@
 #![allow(unsafe_code)]
 
 use super::RuntimeBuilder;
-use crate::scheduler::{Context, Scheduler, SimulatedWorker};
-use crate::support::os_thread::start_thread;
-use crate::support::simulation::Settings;
-use crate::sys;
+use super::env::Env;
+use crate::os_thread::start_thread;
+use crate::scheduler::{Context, Scheduler, simulated::SimulatedWorker};
+use crate::simulation::{Faults, Settings};
+use crate::task::interception::Setting;
+use crate::{debug, sys};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, TryLockError};
@@ -61,6 +63,51 @@ pub(crate) fn wait_for(
     Ok(())
 }
 
+impl Env {
+    fn simulation(&self, seed: u64) -> io::Result<Settings> {
+        let defaults = Settings::default();
+        let steps = self.number("SIM_STEPS", 1..=usize::MAX)?;
+        let allowed = "all, none, or some of splits, delays and resets with commas between";
+        let faults = self.read("SIM_FAULTS", allowed, |list| {
+            let mut faults = Faults::default();
+            for name in list.split([',', ' ']).filter(|name| !name.is_empty()) {
+                match name {
+                    "splits" => faults.splits = true,
+                    "delays" => faults.delays = true,
+                    "resets" => faults.resets = true,
+                    "all" | "1" => {
+                        (faults.splits, faults.delays, faults.resets) = (true, true, true)
+                    }
+                    "none" | "0" => {}
+                    _ => return None,
+                }
+            }
+            Some(faults)
+        })?;
+        Ok(Settings {
+            seed,
+            max_steps: steps.map_or(defaults.max_steps, |steps| steps as u64),
+            faults: faults.unwrap_or_default(),
+            ..defaults
+        })
+    }
+}
+
+impl RuntimeBuilder {
+    /// Makes the calling thread, which is new, the worker of a simulation.
+    pub(crate) fn build_simulated(self, settings: Settings) -> io::Result<SimulatedWorker> {
+        if !sys::interpose::IS_SUPPORTED {
+            let why = "a simulation needs Linux";
+            return Err(io::Error::new(io::ErrorKind::Unsupported, why));
+        }
+        let (mut config, mut common) = self.on_one_thread().resolve(None)?;
+        common.interception = Setting::default();
+        (config.is_simulated, config.may_migrate) = (true, false);
+        SimulatedWorker::start(config, common, settings)
+            .inspect(|worker| debug::register(worker.context().scheduler()))
+    }
+}
+
 type Call<'a> = Box<dyn FnOnce(&SimulatedWorker) + Send + 'a>;
 
 /// The thread of a [`Runtime`](super::Runtime) that `SAPWOOD_SIM_SEED` has made a simulation. It runs
@@ -73,8 +120,10 @@ pub(crate) struct SimulationThread {
 impl SimulationThread {
     pub(super) fn start(
         builder: RuntimeBuilder,
-        settings: Settings,
+        env: &Env,
+        seed: u64,
     ) -> io::Result<(SimulationThread, Arc<Context>)> {
+        let settings = env.simulation(seed)?;
         let ((calls, incoming), (started, outcome)) = (mpsc::channel::<Call>(), mpsc::channel());
         start_thread(thread_builder(), move || {
             match builder.build_simulated(settings) {
@@ -94,6 +143,12 @@ impl SimulationThread {
             },
             context,
         ))
+    }
+
+    pub(super) fn shut_down(&self, limit: Duration) -> bool {
+        // The real time between the caller's two readings of the clock must not show.
+        let limit = Duration::from_millis(limit.as_millis().try_into().unwrap_or(u64::MAX));
+        self.call(|worker| worker.shut_down(limit))
     }
 
     /// Calls `f` on the thread, and passes on its result or its panic.

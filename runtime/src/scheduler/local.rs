@@ -9,7 +9,6 @@ use super::phase::Phase;
 use super::{Config, Context, Scheduler, Worker};
 use crate::Deadline;
 use crate::reactor::{Driver, OpenPoller};
-use crate::support::defer::defer;
 use crate::support::per_thread::{self, PerThread};
 use crate::task::current::with_task;
 use crate::task::panic_count::SetAside;
@@ -79,7 +78,13 @@ impl LocalWorker {
         let context = per_thread::enter(Some(self.context.clone()));
         let exceptions = scheduler.common.set_exceptions_aside();
         let (panics, worker) = (SetAside::take(), self.worker.enter());
-        Ok((panics, worker, context, exceptions, defer(|| self.pause())))
+        Ok((
+            panics,
+            worker,
+            context,
+            exceptions,
+            scopeguard::guard((), |()| self.pause()),
+        ))
     }
 
     fn pause(&self) {
@@ -190,7 +195,9 @@ impl Scheduler {
     pub(crate) fn lend(&self) -> Option<impl Drop + Send + use<>> {
         let loans = self.common.host.map(|_| self.loans.clone())?;
         loans.fetch_add(1, Relaxed);
-        Some(defer(move || _ = loans.fetch_sub(1, Release)))
+        Some(scopeguard::guard((), move |()| {
+            _ = loans.fetch_sub(1, Release)
+        }))
     }
 
     /// Whether this is a local runtime, and the caller is on its thread.

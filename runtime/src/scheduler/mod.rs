@@ -12,6 +12,22 @@
 //! | [`local`] | A worker that the host's own thread runs |
 //! | [`simulated`] | A worker whose choices a seed makes |
 //! | [`lifecycle`], [`context`] | The scheduler's start and end, and which one a thread works for |
+//!
+//! # Scaling
+//!
+//! What would limit scaling is writes to cache lines that other workers also use. These are counted from the code,
+//! with every worker busy, and leave out the allocator, the kernel and the program's own data.
+//!
+//! | Path | Lines of the whole runtime | Lines shared with one other worker |
+//! |---|---|---|
+//! | Yield; park and wake on one worker; a read that parks; a timed wait | 0 | 0 |
+//! | Wake of a task that is pinned to another worker | 0 | 3: the task's state, the inbox's tail, its slot |
+//! | A message to a lone waiting receiver, besides the wake | 0 | 1: the channel's lock |
+//! | Spawn and end of a task that can move | 0, and the stack pool's lock once in 16 stacks when the cache runs dry or over | 0, or 2 if stolen: the deque, the registry shard |
+//! | Start of a pinned task | 1: the count of those placed | Up to 4: two workers' loads, the chosen one's queue and its slot |
+//! | A readiness event | 1: the descriptor table's slot, shared with three neighbours | 0 |
+//! | Going idle and finding work | 1, written twice: the count of searchers | 0 |
+//! | Spawn or wake from a plain thread | 3 to 5: counters, the injector's tail and slot; for a spawn, ids and a registry shard | 0 |
 
 mod awake;
 mod config;
@@ -26,7 +42,9 @@ mod phase;
 mod placement;
 mod queues;
 mod remote;
+#[cfg(feature = "sim")]
 pub(crate) mod simulated;
+mod simulation_edge;
 mod sleep;
 mod spares;
 mod spawn;
@@ -38,7 +56,6 @@ pub(crate) use config::Config;
 pub(crate) use context::Context;
 pub(crate) use local::LocalWorker;
 pub(crate) use monitor::{Observer, Sighting};
-pub(crate) use simulated::{SimulatedWorker, Stop};
 
 use crate::reactor::Driver;
 use crate::stack::{Pool, Stack};
@@ -202,8 +219,9 @@ impl Scheduler {
         self.injector.push(task);
         self.announce_work();
         // A nap puts off thefts, whose tasks have an owner to run them. This one has none.
-        let mut awake = self.awake.iter().map(|worker| self.remote(worker));
-        awake.find(|it| it.asleep.is_set()).inspect(|it| it.wake());
+        let awake = self.awake.iter().map(|worker| self.remote(worker));
+        let mut alert = awake.filter(|it| it.life.phase() == phase::Phase::Active);
+        alert.find(|it| it.asleep.is_set()).inspect(|it| it.wake());
     }
 
     /// Makes sure that somebody will look at the stealable queues.

@@ -1,8 +1,8 @@
 //! A task's way into a worker: from its spawn, through the queues, to its first turn there.
 
 use super::{Context, Worker};
+use crate::os_thread::pool::{ThreadPool, Work};
 use crate::support::per_thread;
-use crate::support::thread_pool::{ThreadPool, Work};
 use crate::task::green::{Outcome, Runnable, Suspend};
 use crate::task::{Counter, Kind, Task};
 use crate::world::Membership;

@@ -7,7 +7,7 @@ use crate::reactor::Driver;
 use crate::support::fault;
 use crate::sys::ThreadProbe;
 use crate::task::Counters;
-use crate::task::green::{Runnable, Slot};
+use crate::task::green::{RunNext, Runnable};
 use crate::world::Member;
 use crossbeam_deque::{Injector, Stealer};
 use crossbeam_utils::CachePadded;
@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 #[repr(C)]
 pub(super) struct Remote {
     /// The task just woken. Others take it only when the worker is seen stuck.
-    pub(super) next: Slot,
+    pub(super) next: RunNext,
     /// Tasks resumed so far.
     pub(super) switches: AtomicU64,
     /// Set by the monitor while tasks here run long between switches.
@@ -45,7 +45,7 @@ impl Remote {
     pub(super) fn new(driver: Arc<Driver>) -> Arc<Remote> {
         let queues = Queues::new();
         Arc::new(Remote {
-            next: Slot::default(),
+            next: RunNext::default(),
             switches: AtomicU64::new(0),
             long_turns: AtomicBool::new(false),
             member: Arc::default(),

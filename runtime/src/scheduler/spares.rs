@@ -147,7 +147,7 @@ impl Scheduler {
             spare.wake();
             return true;
         }
-        let make = || Remote::new(Arc::new(self.remote(0).driver.borrower()));
+        let make = || Remote::new(Arc::new(self.remote(0).driver.dependant()));
         let is_vacant =
             |&index: &usize| self.workers[index].get_or_init(make).life.phase() == Phase::Off;
         let vacant = (self.config.workers..self.workers.len()).find(is_vacant);

@@ -1,8 +1,8 @@
 //! Tasks that have an OS thread to themselves: all of the thread backend's, and any that asks.
 
 use super::{Context, Scheduler};
+use crate::os_thread::{start_sized_thread, start_thread};
 use crate::stack::Stack;
-use crate::support::os_thread::{start_sized_thread, start_thread};
 use crate::sys;
 use crate::task::{Task, overflow};
 use crate::world::{Member, Membership};

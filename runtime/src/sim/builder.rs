@@ -4,7 +4,7 @@ use super::run::{Failure, failed, run_main};
 use crate::runtime::env::Env;
 use crate::runtime::simulated;
 use crate::scheduler::simulated::Trace;
-use crate::support::simulation::{self, Settings};
+use crate::simulation::{self, Settings};
 use crate::{Runtime, RuntimeBuilder};
 use std::panic::Location;
 use std::sync::{Arc, Mutex, OnceLock, mpsc};

@@ -26,10 +26,8 @@
 //! It needs the feature `sim`, and Linux. `docs/simulation.md` in the repository says what is
 //! simulated and what is not.
 
-#[cfg(feature = "sim")]
 mod builder;
 mod run;
 
-#[cfg(feature = "sim")]
 pub use builder::{Builder, check, run};
 pub(crate) use run::run_on;

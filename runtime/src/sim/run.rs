@@ -2,11 +2,14 @@
 #![allow(unsafe_code)]
 
 use crate::runtime::simulated::SimulationThread;
-use crate::scheduler::{SimulatedWorker, Stop};
+use crate::scheduler::Context;
+use crate::scheduler::simulated::{SimulatedWorker, Stop};
+use crate::support::per_thread::PerThread;
 use crate::{Deadline, Handle, sys, thread};
 use std::any::Any;
 use std::fmt::Write;
 use std::panic::{self, AssertUnwindSafe, Location};
+use std::sync::Arc;
 use std::time::Duration;
 
 /// The most tasks that the report of an endless run lists.
@@ -28,7 +31,11 @@ pub(crate) fn run_on<T: Send>(
     handle: &Handle,
     f: impl FnOnce() -> T + Send,
 ) -> T {
-    let refused = crate::support::simulation::refuse("run another runtime");
+    let is_ours = |own: &Arc<Context>| Arc::ptr_eq(own.scheduler(), handle.scheduler());
+    if Context::with_current(|own| own.is_some_and(is_ours)) {
+        return thread::run_on(handle, f);
+    }
+    let refused = crate::simulation::refuse("run another runtime");
     if let Err(error) = refused.and_then(|()| handle.scheduler().check_not_inherited()) {
         panic!("{error}");
     }

@@ -4,8 +4,8 @@
 //! much as a thread. So its thread-locals live until the stack is freed, as in any pool of threads.
 
 use super::Stack;
+use crate::os_thread::explain_failed_start;
 use crate::support::fault::{self, Site};
-use crate::support::os_thread::explain_failed_start;
 use crate::support::process_local::ProcessLocal;
 use crate::sys::{Descriptor, Glibc, Retiring, asan};
 use parking_lot::Mutex;

@@ -8,7 +8,6 @@
 //! registered as a root, with its fake frames. It takes a task with its own thread-locals for a thread
 //! that it cannot stop, so the stack of a running task is a root too.
 
-use crate::support::defer::defer;
 use crate::support::process_local::ProcessLocal;
 use crate::sys::asan::{self, FakeStack, Fiber, Root};
 use crate::sys::{self, Registers};
@@ -104,7 +103,7 @@ pub(crate) fn suspend(stack: Range<usize>, switch: impl FnOnce()) {
 pub(super) fn visit(stack: Range<usize>) -> Option<impl Drop> {
     let root = is_present().then(|| Root::new(stack.clone()))?;
     let outer = asan::exchange(new_fiber(stack));
-    Some(defer(move || {
+    Some(scopeguard::guard((), move |()| {
         recycle(asan::exchange(outer));
         drop(root);
     }))

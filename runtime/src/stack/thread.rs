@@ -1,7 +1,7 @@
 //! An OS thread on one of our stacks.
 
 use super::Stack;
-use crate::support::os_thread::start_with;
+use crate::os_thread::start_with;
 use crate::sys::{self, Joinable, ThreadStack};
 use std::io;
 use std::mem::ManuallyDrop;

@@ -8,6 +8,8 @@ use super::thread_state::{self, Word};
 use std::ptr;
 use std::time::Duration;
 
+pub(crate) const IS_SUPPORTED: bool = cfg!(target_os = "linux");
+
 /// What answers a thread's calls. None of these may unwind.
 #[cfg_attr(not(all(feature = "sim", target_os = "linux")), expect(dead_code))]
 pub(crate) struct Interceptor {
@@ -16,8 +18,8 @@ pub(crate) struct Interceptor {
     pub(crate) wall_time: fn() -> Duration,
     pub(crate) sleep: fn(Duration),
     pub(crate) random_byte: fn() -> u8,
-    /// The thread has tried to start another, and the call is going to fail.
-    pub(crate) thread_refused: fn(),
+    /// The thread has tried to start another or to open a socket, and the call is going to fail.
+    pub(crate) refused: fn(what: &str),
 }
 
 /// Sets the calling thread's interceptor.
@@ -36,7 +38,7 @@ fn interceptor() -> Option<&'static Interceptor> {
 }
 
 /// Lets the calls in `f`, which are the runtime's own, reach the C library. `f` must not panic.
-pub(crate) fn unintercepted<R>(f: impl FnOnce() -> R) -> R {
+pub fn unintercepted<R>(f: impl FnOnce() -> R) -> R {
     let interceptor = interceptor();
     intercept(None);
     let result = f();
@@ -239,6 +241,22 @@ mod definitions {
     }
 
     #[unsafe(no_mangle)]
+    unsafe extern "C" fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int {
+        // SAFETY: `errno` is the caller's own, and the other is the same call, with its own type.
+        unsafe {
+            if let Some(interceptor) = interceptor() {
+                (interceptor.refused)("a socket of std's or of a C library's");
+                *libc::__errno_location() = libc::EACCES;
+                return -1;
+            }
+            call_next!(
+                c"socket",
+                fn(domain: c_int, kind: c_int, protocol: c_int) -> c_int
+            )
+        }
+    }
+
+    #[unsafe(no_mangle)]
     unsafe extern "C" fn pthread_create(
         thread: *mut libc::pthread_t,
         attributes: *const libc::pthread_attr_t,
@@ -246,7 +264,7 @@ mod definitions {
         data: *mut c_void,
     ) -> c_int {
         if let Some(interceptor) = interceptor() {
-            (interceptor.thread_refused)();
+            (interceptor.refused)("an OS thread");
             return libc::EPERM;
         }
         // SAFETY: the same call, with its own type.

@@ -17,7 +17,7 @@ mod fault_handler;
     path = "not_glibc.rs"
 )]
 mod glibc;
-mod interpose;
+pub(crate) mod interpose;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
 mod os;

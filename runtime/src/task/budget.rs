@@ -12,8 +12,8 @@
 use super::flag::ScopedFlag;
 use super::{Carrier, Task};
 use crate::Deadline;
+use crate::simulation;
 use crate::support::per_thread::PerThread;
-use crate::support::simulation;
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, Ordering::Relaxed};
 
 /// The operations that a task may do in one turn. A lock or a channel costs one.

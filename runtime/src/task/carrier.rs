@@ -3,9 +3,8 @@
 use super::cache::TaskCache;
 use super::current::with_task;
 use super::{Kind, ThreadId};
-use crate::support::defer::defer;
+use crate::simulation;
 use crate::support::per_thread::{PerThread, Word};
-use crate::support::simulation;
 use crate::timer::Timers;
 use std::cell::Cell;
 use std::sync::Arc;
@@ -61,7 +60,9 @@ impl Carrier {
         let is_pinned = with_task(|task| task.affinity.kind() == Kind::Pinned);
         let carrier = Carrier::with_current(|carrier| carrier.filter(|_| is_pinned).cloned())?;
         carrier.lenders.update(|count| count + 1);
-        Some(defer(move || carrier.lenders.update(|count| count - 1)))
+        Some(scopeguard::guard((), move |()| {
+            carrier.lenders.update(|count| count - 1)
+        }))
     }
 
     /// Whether the calling thread has such a task.

@@ -5,7 +5,6 @@
 #![allow(unsafe_code)]
 
 use super::{Task, spawn};
-use crate::support::defer::defer;
 use crate::sys::thread_state::{self, Word};
 use crate::sys::{HandlerPointer, caller};
 use crate::world::Membership;
@@ -121,6 +120,6 @@ pub(crate) fn answer_for_libc() {
 #[inline(always)]
 pub(super) fn run_as<R>(task: &Arc<Task>, f: impl FnOnce() -> R) -> R {
     let outer = thread_state::replace_task(Arc::as_ptr(task).cast());
-    let _restore = defer(|| _ = thread_state::replace_task(outer));
+    let _restore = scopeguard::guard((), |()| _ = thread_state::replace_task(outer));
     f()
 }

@@ -1,6 +1,5 @@
 //! A setting that a task turns on for a stretch of its own code.
 
-use crate::support::defer::defer;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 /// It counts the stretches, because those of two foreign coroutines in one task need not nest.
@@ -17,6 +16,6 @@ impl ScopedFlag {
     #[inline]
     pub(super) fn raise(&self) -> impl Drop {
         self.0.store(self.0.load(Relaxed) + 1, Relaxed);
-        defer(|| self.0.store(self.0.load(Relaxed) - 1, Relaxed))
+        scopeguard::guard((), |()| self.0.store(self.0.load(Relaxed) - 1, Relaxed))
     }
 }

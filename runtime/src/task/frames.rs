@@ -10,7 +10,6 @@
 #![allow(unsafe_code)]
 
 use crate::stack::{Stack, sanitizer};
-use crate::support::defer::defer;
 use crate::sys::{self, Registers};
 use std::ops::Range;
 use std::ptr;
@@ -125,7 +124,7 @@ impl Frames {
         let before = self.stopped_at.load(Relaxed);
         self.stopped_at
             .store(ptr::from_ref(&snapshot).cast_mut(), Relaxed);
-        let _withdraw = defer(|| self.stopped_at.store(before, Relaxed));
+        let _withdraw = scopeguard::guard((), |()| self.stopped_at.store(before, Relaxed));
         f()
     }
 
@@ -166,7 +165,7 @@ impl Frames {
         let _scanned = sanitizer::keep_scanned(&usable, &snapshot.registers);
         self.outer
             .store(ptr::from_ref(&snapshot).cast_mut(), Relaxed);
-        let _restore = defer(|| {
+        let _restore = scopeguard::guard((), |()| {
             if !ptr::eq(self.outer.load(Relaxed), &snapshot) {
                 // The chain would be left pointing into a frame that has gone.
                 let why = "a task's `with_stack` and `declare_stack` calls must end in the reverse \

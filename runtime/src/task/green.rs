@@ -198,9 +198,9 @@ impl Runnable {
 /// Room for one [`Runnable`], which any thread may take. It is empty when it is dropped, since an
 /// unfinished task keeps its runtime alive.
 #[derive(Default)]
-pub(crate) struct Slot(AtomicPtr<Task>);
+pub(crate) struct RunNext(AtomicPtr<Task>);
 
-impl Slot {
+impl RunNext {
     /// Cheaper than `swap`, for a slot that is known to be empty.
     #[inline]
     pub(crate) fn fill(&self, task: Runnable) {

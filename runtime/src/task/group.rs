@@ -2,7 +2,6 @@
 
 use super::state::Mark;
 use super::{Route, Task};
-use crate::support::defer::defer;
 use parking_lot::Mutex;
 use std::mem;
 use std::sync::Arc;
@@ -67,7 +66,7 @@ impl Group {
         if owner.must_stop() {
             self.cancel();
         }
-        Some(defer(|| {
+        Some(scopeguard::guard((), |()| {
             let mut innermost = owner.groups.open.lock();
             let outer = self.0.lock().outer.take();
             let closed = mem::replace(&mut *innermost, outer);

@@ -7,7 +7,6 @@ use super::vm::Hook;
 use super::{Common, Kind, Schedule, Task};
 use crate::stack::Stack;
 use crate::stack::sanitizer;
-use crate::support::defer::defer;
 use crate::sys::{self, Exceptions};
 use crate::world::{self, Hooks};
 use std::fmt::Display;
@@ -29,12 +28,12 @@ impl Common {
             || (kind != Kind::Thread && (!self.cxx.is_empty() || sanitizer::is_present()))
     }
 
-    /// Puts the exceptions of a host that lends its thread to tasks aside, until the result is dropped.
+    /// Puts the exceptions of a host that runs tasks on its thread aside, until the result is dropped.
     pub(crate) fn set_exceptions_aside(&self) -> impl Drop {
         let mut exceptions = Exceptions::default();
         self.cxx.swap(&mut exceptions);
         let scanned = sanitizer::keep_thread_scanned();
-        defer(move || {
+        scopeguard::guard((), move |()| {
             drop(scanned);
             self.cxx.swap(&mut exceptions);
         })
@@ -50,7 +49,7 @@ impl Common {
         };
         call(|hooks| hooks.thread_start());
         let scanned = sanitizer::keep_thread_scanned();
-        defer(move || {
+        scopeguard::guard((), move |()| {
             drop(scanned);
             call(|hooks| hooks.thread_end());
         })
@@ -134,12 +133,12 @@ impl Task {
     pub(crate) fn run_on_stack<R>(&self, stack: &mut Stack, f: impl FnOnce() -> R) -> R {
         let (inner, outer) = (stack.usable(), self.frames.bounds());
         self.cross_for_stack_hook(world::enter);
-        let _out = defer(|| self.cross_for_stack_hook(world::leave));
+        let _out = scopeguard::guard((), |()| self.cross_for_stack_hook(world::leave));
         // Both hooks run on the new stack, since the old one may be nearly full.
         self.frames.on_stack(stack, || {
             self.announce_stack(Some(inner));
             self.cross_for_stack_hook(world::leave);
-            let _back = defer(|| {
+            let _back = scopeguard::guard((), |()| {
                 self.cross_for_stack_hook(world::enter);
                 self.announce_stack(Some(outer));
             });

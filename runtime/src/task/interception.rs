@@ -5,8 +5,7 @@
 )]
 
 use super::current::peek_task;
-use crate::support::defer::defer;
-use crate::support::simulation;
+use crate::simulation;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::*};
 
 /// Until this is set, a call need not even look for its task.
@@ -65,7 +64,7 @@ impl Interception {
     pub(crate) fn set(&self, setting: Setting) -> impl Drop {
         let outer = self.get();
         self.setting.store(setting.0, Relaxed);
-        defer(move || self.setting.store(outer.0, Relaxed))
+        scopeguard::guard((), move |()| self.setting.store(outer.0, Relaxed))
     }
 
     pub(crate) fn is_given_up(&self) -> bool {

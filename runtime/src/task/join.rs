@@ -2,8 +2,8 @@
 
 use super::Task;
 use super::state::{Mark, Snapshot};
-use crate::support::defer::contain_panic;
 use crate::support::fault;
+use crate::support::panics::contain_panic;
 use crate::support::short_lock::ShortLock;
 use crate::wait_queue::{Ticket, WaitQueue, Wakers};
 use std::task::Waker;

@@ -4,7 +4,6 @@ use super::Task;
 use super::flag::ScopedFlag;
 use super::state::Mark;
 use crate::clock::Deadline;
-use crate::support::defer::defer;
 use crossbeam_utils::atomic::AtomicCell;
 
 pub(crate) struct Limits {
@@ -35,7 +34,7 @@ impl Limits {
     pub(crate) fn set_deadline(&self, deadline: Deadline) -> impl Drop {
         let outer = self.deadline.load();
         self.deadline.store(deadline);
-        defer(move || self.deadline.store(outer))
+        scopeguard::guard((), move |()| self.deadline.store(outer))
     }
 
     /// Replaces the enclosing deadline for good.

@@ -3,7 +3,7 @@
 
 use super::current::with_task;
 use super::flag::ScopedFlag;
-use crate::support::defer::contain_panic;
+use crate::support::panics::contain_panic;
 use std::any::Any;
 use std::cell::{OnceCell, RefCell};
 use std::ptr::NonNull;

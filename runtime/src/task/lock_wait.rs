@@ -7,7 +7,6 @@
 
 use super::{Carrier, Task, ThreadId, WaitReason};
 use crate::Deadline;
-use crate::support::defer::defer;
 use crate::support::per_thread::PerThread;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering::Relaxed};
@@ -84,7 +83,7 @@ impl Reason {
     #[inline(always)]
     pub(super) fn preserved<R>(&self, f: impl FnOnce() -> R) -> R {
         let before = self.0.load(Relaxed);
-        let _restore = defer(|| self.0.store(before, Relaxed));
+        let _restore = scopeguard::guard((), |()| self.0.store(before, Relaxed));
         f()
     }
 }

@@ -45,7 +45,8 @@ fn report_if_overflow(touched: Range<usize>, instruction: usize) {
             .skip_while(|at| at % 8 != 0)
             .step_by(8);
         // SAFETY: the stack is the task's own, and is readable.
-        let words = innermost.map(|at| unsafe { (at as *const usize).read_volatile() });
+        let words =
+            innermost.map(|at| unsafe { (at as *const usize).read_volatile() }.wrapping_sub(1));
         with_first_name(std::iter::once(instruction).chain(words), |name| {
             sys::abort(format_args!(
                 "stack overflow in {}, {}{}{}: its stack is {} KiB\n\

@@ -8,7 +8,6 @@
 #![allow(unsafe_code)]
 
 use crate::stack::Stack;
-use crate::support::defer::defer;
 use crate::support::process_local::ProcessLocal;
 use corosensei::{Coroutine, Yielder};
 use parking_lot::Mutex;
@@ -38,7 +37,7 @@ impl Token {
     fn begin(stack: Stack) -> Token {
         #[inline(never)]
         fn unwind(yielder: &Yielder<(), ()>) {
-            let _halfway = defer(|| yielder.suspend(()));
+            let _halfway = scopeguard::guard((), |()| yielder.suspend(()));
             resume_unwind(Box::new(()));
         }
         let mut panic = Coroutine::with_stack(stack, |yielder, ()| {

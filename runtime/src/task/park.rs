@@ -6,10 +6,10 @@
 use super::green::Suspend;
 use super::state::Mark;
 use super::{Carrier, Counter, Task, WaitReason};
-use crate::support::dormant::Dormant;
+use crate::os_thread::dormant::Dormant;
+use crate::simulation;
 use crate::support::per_thread::PerThread;
 use crate::support::prim::{Mutex, os};
-use crate::support::simulation;
 use crate::timer::Timer;
 use crate::{Deadline, world};
 use crossbeam_utils::atomic::AtomicCell;

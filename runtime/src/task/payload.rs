@@ -13,7 +13,7 @@
 
 use super::state::Mark;
 use super::{Task, Thread, Unstarted, cache};
-use crate::support::defer::contain_panic;
+use crate::support::panics::contain_panic;
 use std::cell::{Cell, UnsafeCell};
 use std::marker::PhantomData;
 use std::mem::{ManuallyDrop, MaybeUninit};

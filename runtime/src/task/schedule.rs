@@ -3,7 +3,7 @@
 use super::green::Runnable;
 use super::registry::Registry;
 use super::{Counters, Task};
-use crate::support::defer::contain_panic;
+use crate::support::panics::contain_panic;
 use crate::sys::CxxRuntimes;
 use crate::world::{Hooks, Slices};
 use crossbeam_utils::CachePadded;

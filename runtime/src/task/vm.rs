@@ -3,7 +3,6 @@
 use super::Task;
 use super::current::with_task;
 use super::flag::ScopedFlag;
-use crate::support::defer::defer;
 use crate::world;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering::Relaxed};
 
@@ -128,7 +127,7 @@ impl Task {
     fn outside_world<R>(&self, f: impl FnOnce() -> R) -> R {
         self.frames.published(|| {
             world::leave();
-            let _back = defer(world::enter);
+            let _back = scopeguard::guard((), |()| world::enter());
             f()
         })
     }
@@ -150,7 +149,7 @@ impl Task {
             return f();
         }
         self.call_hook(Hook::Suspend);
-        let _resume = defer(|| self.call_hook(Hook::Resume));
+        let _resume = scopeguard::guard((), |()| self.call_hook(Hook::Resume));
         let _native = self.vm.native.raise();
         self.outside_world(f)
     }

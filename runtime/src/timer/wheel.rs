@@ -1,11 +1,11 @@
 //! A hierarchical timing wheel: adding, moving and removing an entry take constant time.
 //!
 //! Time is counted in ticks of about a microsecond, written as digits of six bits. An entry's
-//! *level* is the highest digit in which its tick differs from the wheel's time, and its *slot* is
-//! its value of that digit. So every slot of a level starts after all those of the level below.
-//! When the wheel's time reaches a slot, its entries fire or move to a lower level.
+//! *level* is the highest digit in which its tick differs from the wheel's time, and its *bucket* is
+//! its value of that digit. So every bucket of a level starts after all those of the level below.
+//! When the wheel's time reaches a bucket, its entries fire or move to a lower level.
 //!
-//! Each slot remembers its earliest deadline, to the nanosecond. So a thread sleeps until exactly
+//! Each bucket remembers its earliest deadline, to the nanosecond. So a thread sleeps until exactly
 //! then, and never wakes only to move entries down.
 
 use crate::clock::Deadline;
@@ -13,7 +13,7 @@ use std::task::Waker;
 
 const TICK_BITS: u32 = 10;
 const DIGIT_BITS: u32 = 6;
-const SLOTS: usize = 1 << DIGIT_BITS;
+const BUCKETS: usize = 1 << DIGIT_BITS;
 const LEVELS: usize = ((u64::BITS - TICK_BITS) / DIGIT_BITS) as usize;
 
 const NONE: u32 = u32::MAX;
@@ -34,20 +34,20 @@ struct Entry {
     serial: u64,
     /// `None` in a vacant entry.
     waker: Option<Waker>,
-    slot: u16,
+    bucket: u16,
     prev: u32,
-    /// The next in the slot or, in a vacant entry, the next vacant one.
+    /// The next in the bucket or, in a vacant entry, the next vacant one.
     next: u32,
 }
 
 #[derive(Clone, Copy)]
-struct Slot {
+struct Bucket {
     head: u32,
     /// No entry here is due sooner. The one that was due then may have been removed.
     earliest: Deadline,
 }
 
-const EMPTY: Slot = Slot {
+const EMPTY: Bucket = Bucket {
     head: NONE,
     earliest: Deadline::NEVER,
 };
@@ -55,10 +55,10 @@ const EMPTY: Slot = Slot {
 pub(super) struct Wheel {
     /// In ticks.
     time: u64,
-    /// For each level, a bit for each slot that has entries.
+    /// For each level, a bit for each bucket that has entries.
     occupied: [u64; LEVELS],
     /// Level by level. Made at the first insertion.
-    slots: Vec<Slot>,
+    buckets: Vec<Bucket>,
     entries: Vec<Entry>,
     vacant: u32,
     serial: u64,
@@ -69,7 +69,7 @@ impl Wheel {
         Wheel {
             time: 0,
             occupied: [0; LEVELS],
-            slots: Vec::new(),
+            buckets: Vec::new(),
             entries: Vec::new(),
             vacant: NONE,
             serial: 0,
@@ -78,8 +78,8 @@ impl Wheel {
 
     /// No entry is due sooner than this.
     pub(super) fn earliest(&self) -> Deadline {
-        self.first_slot()
-            .map_or(Deadline::NEVER, |slot| self.slots[slot].earliest)
+        self.first_bucket()
+            .map_or(Deadline::NEVER, |bucket| self.buckets[bucket].earliest)
     }
 
     pub(super) fn wakers(&self) -> impl Iterator<Item = &Waker> {
@@ -92,7 +92,7 @@ impl Wheel {
             deadline,
             serial: self.serial,
             waker: Some(waker),
-            slot: 0,
+            bucket: 0,
             prev: NONE,
             next: NONE,
         };
@@ -102,7 +102,7 @@ impl Wheel {
             None => {
                 index = self.entries.len() as u32;
                 self.entries.push(entry);
-                self.slots.resize(LEVELS * SLOTS, EMPTY);
+                self.buckets.resize(LEVELS * BUCKETS, EMPTY);
             }
         }
         self.link(index);
@@ -133,14 +133,14 @@ impl Wheel {
     /// Advances to `now`, and passes what is due to `fire`, earliest first.
     pub(super) fn advance(&mut self, now: Deadline, mut fire: impl FnMut(Waker)) {
         let time = self.time.max(tick(now));
-        // The entries of the slots that have started, chained through `next`.
+        // The entries of the buckets that have started, chained through `next`.
         let mut taken = NONE;
-        while let Some(slot) = self
-            .first_slot()
-            .filter(|&slot| self.start_of(slot) <= time)
+        while let Some(bucket) = self
+            .first_bucket()
+            .filter(|&bucket| self.start_of(bucket) <= time)
         {
-            let mut index = self.slots[slot].head;
-            self.clear_slot(slot);
+            let mut index = self.buckets[bucket].head;
+            self.clear_bucket(bucket);
             while let Some(entry) = self.entries.get_mut(index as usize) {
                 (entry.next, taken, index) = (taken, index, entry.next);
             }
@@ -173,51 +173,51 @@ impl Wheel {
         entry.is_some_and(|entry| entry.serial == key.serial && entry.waker.is_some())
     }
 
-    fn first_slot(&self) -> Option<usize> {
-        let level = self.occupied.iter().position(|&slots| slots != 0)?;
-        Some(level * SLOTS + self.occupied[level].trailing_zeros() as usize)
+    fn first_bucket(&self) -> Option<usize> {
+        let level = self.occupied.iter().position(|&buckets| buckets != 0)?;
+        Some(level * BUCKETS + self.occupied[level].trailing_zeros() as usize)
     }
 
-    /// The first tick of `slot`.
-    fn start_of(&self, slot: usize) -> u64 {
-        let shift = (slot / SLOTS) as u32 * DIGIT_BITS;
+    /// The first tick of `bucket`.
+    fn start_of(&self, bucket: usize) -> u64 {
+        let shift = (bucket / BUCKETS) as u32 * DIGIT_BITS;
         let higher_digits = self.time >> shift >> DIGIT_BITS;
-        (higher_digits << DIGIT_BITS | (slot % SLOTS) as u64) << shift
+        (higher_digits << DIGIT_BITS | (bucket % BUCKETS) as u64) << shift
     }
 
     fn link(&mut self, index: u32) {
         let entry = &mut self.entries[index as usize];
         let tick = tick(entry.deadline).max(self.time);
         let level = ((tick ^ self.time) | 1).ilog2() / DIGIT_BITS;
-        let digit = (tick >> (level * DIGIT_BITS)) as usize % SLOTS;
+        let digit = (tick >> (level * DIGIT_BITS)) as usize % BUCKETS;
         self.occupied[level as usize] |= 1 << digit;
-        entry.slot = (level as usize * SLOTS + digit) as u16;
-        let slot = &mut self.slots[usize::from(entry.slot)];
-        slot.earliest = slot.earliest.min(entry.deadline);
-        (entry.prev, entry.next) = (NONE, slot.head);
-        if let Some(next) = self.entries.get_mut(slot.head as usize) {
+        entry.bucket = (level as usize * BUCKETS + digit) as u16;
+        let bucket = &mut self.buckets[usize::from(entry.bucket)];
+        bucket.earliest = bucket.earliest.min(entry.deadline);
+        (entry.prev, entry.next) = (NONE, bucket.head);
+        if let Some(next) = self.entries.get_mut(bucket.head as usize) {
             next.prev = index;
         }
-        slot.head = index;
+        bucket.head = index;
     }
 
     fn unlink(&mut self, index: u32) {
         let Entry {
-            slot, prev, next, ..
+            bucket, prev, next, ..
         } = self.entries[index as usize];
         if let Some(next) = self.entries.get_mut(next as usize) {
             next.prev = prev;
         }
         match self.entries.get_mut(prev as usize) {
             Some(prev) => prev.next = next,
-            None if next == NONE => self.clear_slot(slot.into()),
-            None => self.slots[usize::from(slot)].head = next,
+            None if next == NONE => self.clear_bucket(bucket.into()),
+            None => self.buckets[usize::from(bucket)].head = next,
         }
     }
 
-    fn clear_slot(&mut self, slot: usize) {
-        self.slots[slot] = EMPTY;
-        self.occupied[slot / SLOTS] &= !(1 << (slot % SLOTS));
+    fn clear_bucket(&mut self, bucket: usize) {
+        self.buckets[bucket] = EMPTY;
+        self.occupied[bucket / BUCKETS] &= !(1 << (bucket % BUCKETS));
     }
 
     fn vacate(&mut self, index: u32) -> Option<Waker> {
@@ -227,7 +227,7 @@ impl Wheel {
     }
 
     fn shrink_if_empty(&mut self) {
-        if self.entries.capacity() > KEEP && self.first_slot().is_none() {
+        if self.entries.capacity() > KEEP && self.first_bucket().is_none() {
             (self.entries, self.vacant) = (Vec::new(), NONE);
         }
     }

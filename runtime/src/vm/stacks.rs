@@ -3,7 +3,6 @@
 
 use crate::runtime::with_current;
 use crate::stack;
-use crate::support::defer::defer;
 use crate::task::current::with_task;
 use crate::world;
 use std::io;
@@ -83,7 +82,7 @@ pub unsafe fn declare_stack<R>(
         };
         let outer = task.frames.bounds();
         announce(stack.clone());
-        let _back = defer(|| announce(outer));
+        let _back = scopeguard::guard((), |()| announce(outer));
         // SAFETY: the caller's promise. Only Sapwood's calls take snapshots.
         unsafe { task.frames.on_declared_stack(stack, guard, switch) }
     }))

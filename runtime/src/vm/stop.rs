@@ -5,7 +5,6 @@ use super::state::{State, everyone};
 use crate::channel::Receiver;
 use crate::runtime::Handle;
 use crate::scheduler::Scheduler;
-use crate::support::defer::defer;
 use crate::task::current::with_task;
 use crate::task::{Task, TaskInfo, ThreadId};
 use crate::world::{self, Membership};
@@ -90,16 +89,18 @@ impl Handle {
                     WaitError::TimedOut => StopError::TimedOut(Vec::new()),
                     WaitError::Cancelled => StopError::Cancelled,
                 })?;
-            let _next = defer(|| state.turn.unlock().expect("the collector holds the turn"));
+            let _next = scopeguard::guard((), |()| {
+                state.turn.unlock().expect("the collector holds the turn")
+            });
             let _held = task.vm.hold_thread();
-            let _resume = defer(|| gate.resume());
+            let _resume = scopeguard::guard((), |()| gate.resume());
             let own = world::with_member(Arc::clone);
             // A collector in a native call goes back into the world first, since it might detach,
             // and only a thread that is inside may do that. It holds the turn, so this cannot wait.
             let steps_in = task.vm.is_in_native_call() && Membership::belongs_to(gate);
             let _out = steps_in.then(|| {
                 world::enter();
-                defer(world::leave)
+                scopeguard::guard((), |()| world::leave())
             });
             if let Err(ids) = gate.stop(own.as_ref(), deadline.min(task.limits.deadline())) {
                 let late = everyone(runtime)

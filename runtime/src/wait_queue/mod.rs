@@ -12,7 +12,7 @@ mod relay;
 
 pub(crate) use relay::{RelayQueue, WATCHDOG_DELAY};
 
-use crate::support::defer::contain_panic;
+use crate::support::panics::contain_panic;
 use std::task::Waker;
 
 const NONE: u32 = u32::MAX;

@@ -21,8 +21,8 @@ static void echo(void *unused, sapwood_handle peer) {
     char buffer[4096];
     size_t count;
     (void)unused;
-    while (sapwood_tcp_read(peer, buffer, sizeof buffer, 60 * SECOND, &count) == SAPWOOD_OK &&
-           count > 0 && sapwood_tcp_write(peer, buffer, count, 10 * SECOND, NULL) == SAPWOOD_OK) {
+    while (sapwood_read(peer, buffer, sizeof buffer, 60 * SECOND, &count) == SAPWOOD_OK &&
+           count > 0 && sapwood_write(peer, buffer, count, 10 * SECOND, NULL) == SAPWOOD_OK) {
     }
 }
 

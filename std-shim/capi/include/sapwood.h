@@ -322,16 +322,6 @@ typedef struct sapwood_case {
   uint64_t value;
 } sapwood_case;
 
-// One operation of `sapwood_select`.
-typedef struct sapwood_select_case {
-  // The channel.
-  sapwood_handle channel;
-  // True to send, false to receive.
-  bool send;
-  // What to send, or what was received. A receive may leave it unset.
-  uint64_t value;
-} sapwood_select_case;
-
 // A server's settings.
 typedef struct sapwood_server_options {
   // The most connections that are served at once. At least 1.
@@ -345,20 +335,6 @@ typedef struct sapwood_server_options {
 // Serves one connection, as a task of its own. `stream` is closed when it returns, and what
 // was written to it is still delivered.
 typedef void (*sapwood_handler)(void *arg, sapwood_handle stream);
-
-// A runtime's counters, as in the Rust `Stats`.
-typedef struct sapwood_stats {
-  uint64_t spawns;
-  uint64_t parks;
-  uint64_t local_wakes;
-  uint64_t remote_wakes;
-  uint64_t steals;
-  uint64_t migrations;
-  uint64_t polls;
-  uint64_t preemptions;
-  uint64_t live_tasks;
-  uint64_t pooled_stacks;
-} sapwood_stats;
 
 // A task's settings. Zero or null means the default.
 typedef struct sapwood_task_options {
@@ -800,12 +776,6 @@ enum sapwood_status sapwood_select_any(struct sapwood_case *cases,
                                        sapwood_timeout timeout,
                                        size_t *chosen);
 
-// `sapwood_select_any` over channels alone.
-enum sapwood_status sapwood_select(struct sapwood_select_case *cases,
-                                   size_t count,
-                                   sapwood_timeout timeout,
-                                   size_t *chosen);
-
 // Makes a server that listens on `address`.
 enum sapwood_status sapwood_server_new(const char *address,
                                        const struct sapwood_server_options *options,
@@ -843,9 +813,6 @@ enum sapwood_status sapwood_signal_new(int signal, sapwood_handle *out);
 
 // Takes an arrival of a subscription's signal. Those since the last was taken count as one.
 enum sapwood_status sapwood_signal_wait(sapwood_handle subscription, sapwood_timeout timeout);
-
-// Reads the counters of `runtime`, or of the caller's runtime for 0.
-enum sapwood_status sapwood_runtime_stats(sapwood_handle runtime, struct sapwood_stats *out);
 
 // Reads the counter `key`, a `SAPWOOD_COUNTER_` constant, of `runtime` (0 for the caller's). A key
 // that this library does not know is `SAPWOOD_INVALID`.
@@ -1013,28 +980,6 @@ enum sapwood_status sapwood_tcp_connect(const char *address,
 
 // Sets `TCP_NODELAY`.
 enum sapwood_status sapwood_tcp_set_nodelay(sapwood_handle stream, bool nodelay);
-
-// Another name for `sapwood_accept`.
-enum sapwood_status sapwood_tcp_accept(sapwood_handle listener,
-                                       sapwood_timeout timeout,
-                                       sapwood_handle *out);
-
-// Another name for `sapwood_read`.
-enum sapwood_status sapwood_tcp_read(sapwood_handle stream,
-                                     void *buffer,
-                                     size_t size,
-                                     sapwood_timeout timeout,
-                                     size_t *count);
-
-// Another name for `sapwood_write`.
-enum sapwood_status sapwood_tcp_write(sapwood_handle stream,
-                                      const void *data,
-                                      size_t size,
-                                      sapwood_timeout timeout,
-                                      size_t *count);
-
-// Another name for `sapwood_finish`.
-enum sapwood_status sapwood_tcp_finish(sapwood_handle stream);
 
 // Sleeps for `time`, unless cancellation or the enclosing deadline comes first.
 enum sapwood_status sapwood_sleep(sapwood_timeout time);

@@ -67,7 +67,7 @@ pub unsafe extern "C" fn sapwood_local_address(
                 (object.downcast_ref().and_then(local_text)).ok_or_else(|| wrong_kind(socket))??
             }
         };
-        // SAFETY: the caller lends `size` bytes.
+        // SAFETY: the caller passes `size` bytes.
         unsafe { store_text(&address, "address", buffer, size) }
     })
 }
@@ -87,7 +87,7 @@ pub unsafe extern "C" fn sapwood_peer_address(
             Descriptor::UnixDatagram(socket) => unix_text(socket.peer_addr()?),
             _ => return Err(wrong_kind(stream)),
         };
-        // SAFETY: the caller lends `size` bytes.
+        // SAFETY: the caller passes `size` bytes.
         unsafe { store_text(&address, "address", buffer, size) }
     })
 }

@@ -25,12 +25,12 @@ pub extern "C" fn sapwood_blocking(
 }
 
 /// An argument that is released by whichever side gives it up last.
-struct Lent {
+struct Argument {
     arg: Opaque,
     release: Callback,
 }
 
-impl Drop for Lent {
+impl Drop for Argument {
     fn drop(&mut self) {
         if let Some(release) = self.release {
             release(self.arg.get());
@@ -49,14 +49,14 @@ pub extern "C" fn sapwood_blocking_within(
     arg: *mut c_void,
 ) -> Status {
     guard(|| {
-        let lent = Lent {
+        let argument = Argument {
             arg: Opaque::new(arg),
             release,
         };
         let work = required(work, "work")?;
         let mut returned = blocking_within(limit(timeout), move || {
-            work(lent.arg.get());
-            lent
+            work(argument.arg.get());
+            argument
         })?;
         returned.release = None;
         Ok(())

@@ -60,7 +60,7 @@ pub unsafe extern "C" fn sapwood_datagram_send(
     timeout: Timeout,
 ) -> Status {
     guard(|| {
-        // SAFETY: the caller lends `size` initialised bytes.
+        // SAFETY: the caller passes `size` initialised bytes.
         let data = unsafe { &*array(data.cast::<u8>(), size, "data")? };
         let sent = match (&*handle::get(socket)?, address.is_null()) {
             (Descriptor::Udp(socket), true) => within(timeout, || socket.send(data)),
@@ -116,11 +116,11 @@ pub unsafe extern "C" fn sapwood_datagram_recv(
             _ => return Err(wrong_kind(socket)),
         };
         if let Some(address) = address {
-            // SAFETY: the caller lends `sender_size` bytes.
+            // SAFETY: the caller passes `sender_size` bytes.
             unsafe { store_text(&address, "address", sender, sender_size) }?;
         }
         Ok(length)
     };
-    // SAFETY: the caller lends `size` bytes.
+    // SAFETY: the caller passes `size` bytes.
     unsafe { read_with(buffer, size, count, receive) }
 }

@@ -92,7 +92,7 @@ pub unsafe extern "C" fn sapwood_file_read_at(
     count: Option<&mut MaybeUninit<usize>>,
 ) -> Status {
     let read = |buffer: &mut [u8]| with_file(file, timeout, |file| file.read_at(buffer, offset));
-    // SAFETY: the caller lends `size` bytes.
+    // SAFETY: the caller passes `size` bytes.
     unsafe { read_with(buffer, size, count, read) }
 }
 
@@ -114,7 +114,7 @@ pub unsafe extern "C" fn sapwood_file_write_at(
             bytes.drain(|rest, done| file.write_at(rest, offset + done as u64))
         })
     };
-    // SAFETY: the caller lends `size` initialised bytes.
+    // SAFETY: the caller passes `size` initialised bytes.
     unsafe { write_with(data, size, count, write) }
 }
 

@@ -300,7 +300,7 @@ pub unsafe extern "C" fn sapwood_fs_readlink(
     buffer: *mut c_char,
     size: usize,
 ) -> Status {
-    // SAFETY: the caller passes a C string, and lends `size` bytes.
+    // SAFETY: the caller passes a C string, and `size` bytes.
     unsafe { resolve(path, timeout, (buffer, size), |path| fs::read_link(path)) }
 }
 
@@ -312,6 +312,6 @@ pub unsafe extern "C" fn sapwood_fs_realpath(
     buffer: *mut c_char,
     size: usize,
 ) -> Status {
-    // SAFETY: the caller passes a C string, and lends `size` bytes.
+    // SAFETY: the caller passes a C string, and `size` bytes.
     unsafe { resolve(path, timeout, (buffer, size), |path| fs::canonicalize(path)) }
 }

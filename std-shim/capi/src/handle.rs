@@ -33,7 +33,7 @@ pub(crate) trait Object: Any + Send + Sync {
 /// Aligned so that busy neighbours share no cache line.
 #[derive(Default)]
 #[repr(align(64))]
-struct Slot(ShortLock<Entry>);
+struct Place(ShortLock<Entry>);
 
 #[derive(Default)]
 struct Entry {
@@ -46,7 +46,7 @@ pub(crate) struct Vacancies {
     unused: std::ops::Range<u32>,
 }
 
-static SLOTS: SegmentedTable<Slot> = SegmentedTable::new();
+static SLOTS: SegmentedTable<Place> = SegmentedTable::new();
 pub(crate) static VACANCIES: ShortLock<Vacancies> = ShortLock::new(Vacancies {
     freed: Vec::new(),
     unused: 1..u32::MAX,

@@ -124,7 +124,7 @@ pub(crate) unsafe fn copy_text(text: &str, buffer: *mut c_char, size: usize) -> 
     text.len()
 }
 
-/// Lends `text` to a [`TextCallback`].
+/// Shows `text` to a [`TextCallback`].
 pub(crate) fn show(report: extern "C" fn(*mut c_void, *const c_char), arg: Opaque, text: String) {
     report(arg.get(), (text + "\0").as_ptr().cast());
 }

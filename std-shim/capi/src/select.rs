@@ -53,17 +53,6 @@ pub struct Case {
     pub value: MaybeUninit<u64>,
 }
 
-/// One operation of `sapwood_select`.
-#[repr(C)]
-pub struct SelectCase {
-    /// The channel.
-    pub channel: Handle,
-    /// True to send, false to receive.
-    pub send: bool,
-    /// What to send, or what was received. A receive may leave it unset.
-    pub value: MaybeUninit<u64>,
-}
-
 /// What a case waits for. It keeps the object alive, should its handle be closed meanwhile.
 enum Target<'a> {
     Recv(Arc<Channel>),
@@ -204,38 +193,11 @@ pub unsafe extern "C" fn sapwood_select_any(
 ) -> Status {
     guard(|| {
         let chosen = required(chosen, "chosen")?;
-        // SAFETY: the caller lends `count` cases.
+        // SAFETY: the caller passes `count` cases.
         let cases = unsafe { &mut *array(cases, count, "cases")? };
         // SAFETY: the caller keeps to the header.
         let targets = cases.iter().map(|case| unsafe { case.target() });
         if let Some((index, word)) = select(targets, timeout, chosen)? {
-            cases[index].value.write(word);
-        }
-        Ok(())
-    })
-}
-
-/// `sapwood_select_any` over channels alone.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn sapwood_select(
-    cases: *mut SelectCase,
-    count: usize,
-    timeout: Timeout,
-    chosen: Option<&mut MaybeUninit<usize>>,
-) -> Status {
-    let target = |case: &SelectCase| {
-        let channel = handle::get(case.channel)?;
-        Ok(match case.send {
-            // SAFETY: the caller sets the value of a send.
-            true => Target::send(channel, unsafe { case.value.assume_init() }),
-            false => Target::Recv(channel),
-        })
-    };
-    guard(|| {
-        let chosen = required(chosen, "chosen")?;
-        // SAFETY: the caller lends `count` cases.
-        let cases = unsafe { &mut *array(cases, count, "cases")? };
-        if let Some((index, word)) = select(cases.iter().map(target), timeout, chosen)? {
             cases[index].value.write(word);
         }
         Ok(())

@@ -1,7 +1,4 @@
 //! A runtime's counters.
-//!
-//! [`Stats`] cannot grow, since programs have been compiled against its size. A new counter is a key
-//! of [`sapwood_runtime_counter`].
 
 use std::mem::MaybeUninit;
 
@@ -9,45 +6,6 @@ use crate::handle::Handle;
 use crate::pointer::required;
 use crate::runtime::resolve;
 use crate::status::{Status, guard};
-
-/// A runtime's counters, as in the Rust `Stats`.
-#[repr(C)]
-pub struct Stats {
-    pub spawns: u64,
-    pub parks: u64,
-    pub local_wakes: u64,
-    pub remote_wakes: u64,
-    pub steals: u64,
-    pub migrations: u64,
-    pub polls: u64,
-    pub preemptions: u64,
-    pub live_tasks: u64,
-    pub pooled_stacks: u64,
-}
-
-/// Reads the counters of `runtime`, or of the caller's runtime for 0.
-#[unsafe(no_mangle)]
-pub extern "C" fn sapwood_runtime_stats(
-    runtime: Handle,
-    out: Option<&mut MaybeUninit<Stats>>,
-) -> Status {
-    guard(|| {
-        let stats = resolve(runtime)?.stats();
-        required(out, "out")?.write(Stats {
-            spawns: stats.spawns,
-            parks: stats.parks,
-            local_wakes: stats.local_wakes,
-            remote_wakes: stats.remote_wakes,
-            steals: stats.steals,
-            migrations: stats.migrations,
-            polls: stats.polls,
-            preemptions: stats.preemptions,
-            live_tasks: stats.live_tasks,
-            pooled_stacks: stats.pooled_stacks,
-        });
-        Ok(())
-    })
-}
 
 /// Key of `sapwood_runtime_counter`: tasks spawned.
 pub const SAPWOOD_COUNTER_SPAWNS: u32 = 1;

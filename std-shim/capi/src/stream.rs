@@ -92,7 +92,7 @@ pub unsafe extern "C" fn sapwood_read(
         Descriptor::File(file) => within_on_disk(timeout, || { file }.read(buffer)),
         _ => Err(wrong_kind(source)),
     };
-    // SAFETY: the caller lends `size` bytes.
+    // SAFETY: the caller passes `size` bytes.
     unsafe { read_with(buffer, size, count, read) }
 }
 
@@ -119,7 +119,7 @@ pub unsafe extern "C" fn sapwood_write(
         }
         _ => Err(wrong_kind(sink)),
     };
-    // SAFETY: the caller lends `size` initialised bytes.
+    // SAFETY: the caller passes `size` initialised bytes.
     unsafe { write_with(data, size, count, write) }
 }
 

@@ -1,6 +1,6 @@
 //! TCP.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
 use sapwood_netio::{TcpListener, TcpStream};
@@ -9,7 +9,6 @@ use crate::descriptor::Descriptor;
 use crate::handle::{self, Handle, wrong_kind};
 use crate::pointer::text;
 use crate::status::{Status, guard};
-use crate::stream::{sapwood_accept, sapwood_finish, sapwood_read, sapwood_write};
 use crate::time::{Timeout, within};
 
 /// Listens on `address`, such as `"127.0.0.1:0"`, `"[::1]:80"` or `"localhost:80"`.
@@ -46,46 +45,4 @@ pub extern "C" fn sapwood_tcp_set_nodelay(stream: Handle, nodelay: bool) -> Stat
         Descriptor::Tcp(stream) => Ok(stream.set_nodelay(nodelay)?),
         _ => Err(wrong_kind(stream)),
     })
-}
-
-/// Another name for `sapwood_accept`.
-#[unsafe(no_mangle)]
-pub extern "C" fn sapwood_tcp_accept(
-    listener: Handle,
-    timeout: Timeout,
-    out: Option<&mut MaybeUninit<Handle>>,
-) -> Status {
-    sapwood_accept(listener, timeout, out)
-}
-
-/// Another name for `sapwood_read`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn sapwood_tcp_read(
-    stream: Handle,
-    buffer: *mut c_void,
-    size: usize,
-    timeout: Timeout,
-    count: Option<&mut MaybeUninit<usize>>,
-) -> Status {
-    // SAFETY: the contract is the same.
-    unsafe { sapwood_read(stream, buffer, size, timeout, count) }
-}
-
-/// Another name for `sapwood_write`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn sapwood_tcp_write(
-    stream: Handle,
-    data: *const c_void,
-    size: usize,
-    timeout: Timeout,
-    count: Option<&mut MaybeUninit<usize>>,
-) -> Status {
-    // SAFETY: the contract is the same.
-    unsafe { sapwood_write(stream, data, size, timeout, count) }
-}
-
-/// Another name for `sapwood_finish`.
-#[unsafe(no_mangle)]
-pub extern "C" fn sapwood_tcp_finish(stream: Handle) -> Status {
-    sapwood_finish(stream)
 }

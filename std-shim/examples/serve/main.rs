@@ -20,8 +20,10 @@ use sapwood::{Runtime, metrics, thread, web};
 
 /// Serves HTTP until SIGTERM, SIGINT or SIGHUP, then drains.
 ///
-/// The routes are GET /ping, GET /sleep?ms=N, POST /echo, GET /events?n=N&ms=M, GET /bytes?n=N,
-/// POST /count and GET /ws.
+/// GET /ping answers pong, and GET /sleep?ms=N answers after N ms. POST /echo returns a body of up to
+/// 8 MiB, and POST /count the length of any. GET /bytes?n=N sends up to 2^40 bytes, and
+/// GET /events?n=N&ms=M up to 10^9 server-sent events, at most an hour apart. GET /ws is a WebSocket echo.
+/// A missing, malformed or too large value gets 400.
 ///
 /// Exits with 0 after a clean drain, and with 1 if work was left unfinished or it could not start.
 #[derive(Parser)]

@@ -3,11 +3,14 @@
 mod function;
 
 use crate::syntax::{self, Error, Expr};
+use crate::task::built_in;
 use cranelift_codegen::ir::{AbiParam, Signature, types::I64};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{FuncId, Module};
 use sapwood::vm;
 use std::sync::Mutex;
+
+const MAX_PARAMETERS: usize = 255;
 
 const SETTINGS: &[(&str, &str)] = &[
     ("opt_level", "speed"),
@@ -30,6 +33,7 @@ pub enum Safepoints {
 /// A function as it is written.
 struct Definition<'a> {
     name: &'a str,
+    line: u32,
     parameters: &'a [Expr],
     body: &'a [Expr],
     id: FuncId,
@@ -45,6 +49,8 @@ struct Compiled {
 pub struct Program {
     file: String,
     functions: Vec<Compiled>,
+    /// In bytes. The depth is checked before a call, so it must leave room for any callee.
+    pub(crate) largest_frame: usize,
     names: Vec<vm::CodeName>,
     /// Owns the code. The lock only lets tasks share a `Program`.
     module: Option<Mutex<JITModule>>,
@@ -68,12 +74,19 @@ impl Program {
                 }
                 _ => return form.error("a function belongs here"),
             };
-            if definitions.iter().any(|other| other.name == name) {
-                return form.error(format!("`{name}` is defined twice"));
+            let is_built_in =
+                built_in(name).is_some() || syntax::FORMS.split(' ').any(|it| it == name);
+            if is_built_in || definitions.iter().any(|other| other.name == name) {
+                return form.error(format!("`{name}` is defined already"));
+            } else if parameters.len() > MAX_PARAMETERS {
+                return form.error(format!(
+                    "a function may have at most {MAX_PARAMETERS} parameters"
+                ));
             }
             let id = module.declare_anonymous_function(&signature(&module, parameters.len()));
             definitions.push(Definition {
                 name,
+                line: form.line,
                 parameters,
                 body,
                 id: id.expect("it is new"),
@@ -81,7 +94,7 @@ impl Program {
         }
 
         // For each function, the offsets of all its code and of that of each line.
-        let mut ranges = Vec::new();
+        let (mut ranges, mut largest_frame) = (Vec::new(), 0);
         for (definition, form) in definitions.iter().zip(&forms) {
             let mut context = module.make_context();
             function::translate(
@@ -95,6 +108,10 @@ impl Program {
                 .define_function(definition.id, &mut context)
                 .or_else(|error| form.error(error.to_string()))?;
             let code = &context.compiled_code().expect("it is defined").buffer;
+            largest_frame = largest_frame.max(
+                code.frame_layout()
+                    .map_or(0, |it| it.frame_to_fp_offset as usize),
+            );
             ranges.push((definition, 0..code.total_size(), form.line));
             let lines = code
                 .get_srclocs_sorted()
@@ -121,6 +138,7 @@ impl Program {
         Ok(Program {
             file: file.into(),
             functions: functions.collect(),
+            largest_frame,
             names: names.collect(),
             module: Some(Mutex::new(module)),
         })

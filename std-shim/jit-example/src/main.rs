@@ -18,12 +18,19 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let program = Program::compile("demo.twig", include_str!("../demo.twig"), Safepoints::On)?;
     let runtime = builder.build()?;
     if arguments.contains(&"huge".into()) {
+        let program = Program::compile(
+            "huge.twig",
+            "(fn huge (n) (reserve 50000000))",
+            Safepoints::On,
+        )?;
         return Ok(runtime.run(|| program.run("huge", 5)).map(drop)?);
     }
     runtime.run(|| {
         results(&program);
         dump(&program);
     });
+
+    mistakes();
 
     // The overflow of a single frame ends the process, so another runs it.
     let child = Command::new(std::env::current_exe()?)
@@ -32,7 +39,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .output()?;
     let report = String::from_utf8(child.stderr)?;
     println!("A frame that is larger than its stack:{report}");
-    assert!(report.contains("stack overflow") && report.contains("in huge at demo.twig:60"));
+    assert!(report.contains("stack overflow") && report.contains("in huge at huge.twig:1"));
     println!("Every result is right.");
     Ok(())
 }
@@ -53,7 +60,7 @@ fn results(program: &Program) {
     }
     let error = program.run("bottomless", 0).unwrap_err();
     println!("(bottomless 0): {error}");
-    assert_eq!(error, "demo.twig:57: calls are nested too deeply");
+    assert_eq!(error, "demo.twig:58: calls are nested too deeply");
 }
 
 fn dump(program: &Program) {
@@ -81,8 +88,30 @@ fn dump(program: &Program) {
         "\nThe clerks in a dump:\n  {line}\n  {}\n{trace}",
         clerks.tasks()[1]
     );
-    assert!(line.contains("spawned at demo.twig:73") && !trace.contains("cut short"));
+    assert!(line.contains("spawned at demo.twig:69") && !trace.contains("cut short"));
     assert!(
-        trace.contains("take-order at demo.twig:66") && trace.contains("clerk at demo.twig:69")
+        trace.contains("take-order at demo.twig:62") && trace.contains("clerk at demo.twig:65")
+    );
+}
+
+fn mistakes() {
+    let compile = |source| Program::compile("bad.twig", source, Safepoints::On).err();
+    for (source, error) in [
+        ("(fn f (n)\n  (g n)", "1: this `(` is never closed"),
+        (
+            "(fn f (n)\n  (g n))",
+            "2: no function `g` takes 1 arguments",
+        ),
+        ("(fn get (a b) a)", "1: `get` is defined already"),
+        (
+            "(fn f () (reserve 268435456) (reserve 8))",
+            "1: a function may reserve at most 268435456 bytes",
+        ),
+    ] {
+        assert_eq!(compile(source), Some(format!("bad.twig:{error}")));
+    }
+    assert_eq!(
+        compile("(fn f (n) (while n (while n (while n (while n (while n))))))"),
+        None
     );
 }

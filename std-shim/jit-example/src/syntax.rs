@@ -26,6 +26,9 @@ pub enum Kind {
 /// A line, and what is wrong on it.
 pub type Error = (u32, String);
 
+/// The words that the compiler gives a meaning.
+pub const FORMS: &str = "fn let if while do spawn reserve + - * < =";
+
 /// The compiler recurses once for each level.
 const MAX_NESTING: usize = 100;
 
@@ -46,6 +49,14 @@ impl Expr {
             Kind::List(items) => Ok(items),
             _ => self.error("a list belongs here"),
         }
+    }
+
+    /// Whether `word` stands anywhere in this.
+    pub fn mentions(&self, word: &str) -> bool {
+        self.name() == Ok(word)
+            || self
+                .list()
+                .is_ok_and(|all| all.iter().any(|it| it.mentions(word)))
     }
 
     /// How many expressions this is made of.

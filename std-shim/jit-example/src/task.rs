@@ -98,7 +98,7 @@ fn call<'scope, 'env>(
 ) -> i64 {
     let task = Task {
         flag: vm::safepoint_flag(),
-        stack_limit: vm::stack_bounds().start + RESERVE,
+        stack_limit: vm::stack_bounds().start + RESERVE + run.program.largest_frame,
         run,
         scope,
     };

@@ -12,6 +12,14 @@
 //!
 //! The registry starts with the connection counts of every [`web`] listener and the counters of
 //! the scheduler. [`serve`] offers it at `/metrics`.
+//!
+//! | Metric | Meaning |
+//! |---|---|
+//! | `http_server_connections` | Connections that hold a slot, over every `web` listener |
+//! | `http_server_connections_admitted_total`, `http_server_connections_refused_total` | Connections served, and turned away at the cap |
+//! | `http_server_accept_errors_total` | Failures to accept a connection or start its task |
+//! | `sapwood_tasks`, `sapwood_workers`, `sapwood_pooled_stacks` | The size of the runtime that serves the scrape |
+//! | `sapwood_{spawns,parks,local_wakes,remote_wakes,steals,migrations,polls,preemptions}_total` | Its scheduler's counters |
 
 mod builtin;
 

@@ -56,6 +56,43 @@
 //! assert_eq!(serving.join().unwrap()?, 0);
 //! # Ok::<(), io::Error>(())
 //! ```
+//!
+//! # What is checked
+//!
+//! These requests never reach the handler. On HTTP/1.1 the connection is then closed.
+//!
+//! | Request | Answer |
+//! |---|---|
+//! | HTTP/1.1 with no `Host`; two of them; a host that is not `name[:port]` | `400` |
+//! | `*` as the target of anything but `OPTIONS`, or `host:port` of anything but `CONNECT` | `400` |
+//! | HTTP/2 with no authority, a `Host` that names another, or white space around a value | `400` |
+//! | HTTP/1.1 that expects something besides `100-continue`, as well as that | `417` |
+//! | A transfer coding other than `chunked` | `501`, or `400` if `chunked` is not last or comes twice |
+//!
+//! The handler sees HTTP/2's `cookie` fields joined into one, and in HTTP/1.1 a `Host` that is taken
+//! from the target if that is absolute. A whole-body handler does not see trailers, and
+//! `Expect: 100-continue` is answered for it.
+//!
+//! | A whole response has | The client gets |
+//! |---|---|
+//! | A `1xx` status | `500` |
+//! | A `2xx` status for `CONNECT`, other than by `upgrade` | `501` |
+//! | A body with `204`, `205` or `304`, or for `HEAD` | No body |
+//! | A `Transfer-Encoding` | The response without it |
+//! | A `Content-Length` | The body's real length. The handler's stands only for `HEAD` with an empty body, and for `304` on HTTP/2 |
+//! | `Connection` or a field like it, on HTTP/2 | The response without that field |
+//!
+//! # Memory
+//!
+//! | State | What the server holds |
+//! |---|---|
+//! | Reading a body | One read of up to 128 KiB. HTTP/2 adds its window: 1 MiB a stream, and 4 MiB a connection. What handlers leave unread widens that, and is charged to `max_buffered_bytes`. Unread frames also take up to 16 MiB of bookkeeping, which about 65,000 tiny ones reach; the connection is then closed |
+//! | Writing a body | 64 KiB. HTTP/2 adds up to 656 KiB a stream, and TLS 64 KiB a connection |
+//! | Idle, HTTP/1.1 | hyper's two buffers of 8 KiB, about half of them resident |
+//! | Idle, HTTP/2 | h2's two buffers of about a frame each, and its tables. A connection on which over a thousand small frames have had to wait is closed as soon as it is idle, to free their slots |
+//!
+//! An idle connection also gives back the stack that its requests have touched: within 40 ms if it has
+//! made one or two, and otherwise within two seconds.
 
 mod budget;
 mod departure;

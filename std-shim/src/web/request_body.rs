@@ -26,6 +26,12 @@ use crate::{Deadline, cancel};
 /// | `InvalidData` | The body is malformed |
 ///
 /// What is left of a body is discarded when this is dropped, or when the response ends.
+///
+/// | When the body is dropped, or the response ends, before it is read | What happens |
+/// |---|---|
+/// | HTTP/1.1, at most 256 KiB left of a declared length | It is discarded within `body_timeout`, and the connection goes on |
+/// | HTTP/1.1, otherwise, or the client awaits `100 Continue` | The connection closes after the response. Input is discarded meanwhile |
+/// | HTTP/2 | It is discarded, and the stream is reset with no error 0.9 s after the handler returns |
 pub struct RequestBody<'a> {
     exchange: &'a Exchange<'a>,
     /// How much has yet to arrive, if the client said.

@@ -27,6 +27,15 @@ const MAX_SILENCE: Duration = Duration::from_millis(100);
 /// is. Once a write or a flush has failed, so do all later ones, and the response.
 ///
 /// Writes fail after the client has gone, and the handler is [cancelled](super::Server::serve_streaming).
+///
+/// | What happens | The handler | The client |
+/// |---|---|---|
+/// | The handler fails, panics or returns before anything is sent | | `500`, or the status that says why its body could not be read |
+/// | The closure fails or panics later, or writes more or less than its `Content-Length` | Gets the error from `stream` | What was flushed, and then no last chunk, or too few bytes. A reset on HTTP/2 and HTTP/1.0 |
+/// | The client goes away | `UnexpectedEof` from a read, and `BrokenPipe` from a write | |
+/// | The client takes nothing for `write_timeout` | `TimedOut` | As for a failure |
+///
+/// A handler that has flushed every declared byte has sent a complete response.
 pub struct ResponseBody<'a> {
     exchange: &'a Exchange<'a>,
     /// Until it is sent.

@@ -24,6 +24,31 @@ use crate::serve::Peer;
 /// For SNI, client certificates or a certificate that is replaced while the server runs, convert a
 /// [`rustls::ServerConfig`]. If that lists no protocols for ALPN, HTTP/2 and HTTP/1 are offered. Early
 /// data is turned off, since a request in it can be replayed.
+///
+/// # Reloading
+///
+/// ```rust
+/// use sapwood::web::rustls::server::{ClientHello, ResolvesServerCert};
+/// use sapwood::web::{Tls, rustls::sign::CertifiedKey};
+/// use std::sync::{Arc, RwLock};
+///
+/// /// Store another `Tls::from_pem_files` in it to reload.
+/// #[derive(Debug)]
+/// struct Current(RwLock<Tls>);
+///
+/// impl ResolvesServerCert for Current {
+///     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+///         self.0.read().ok()?.config().cert_resolver.resolve(hello)
+///     }
+/// }
+///
+/// fn reloadable(first: Tls) -> (Tls, Arc<Current>) {
+///     let mut config = first.config().clone();
+///     let current = Arc::new(Current(first.into()));
+///     config.cert_resolver = current.clone();
+///     (config.into(), current)
+/// }
+/// ```
 #[derive(Clone)]
 pub struct Tls(Arc<ServerConfig>);
 

@@ -238,7 +238,7 @@ each_config! {
         assert_passed(isolated(|| config.run(|| unsafe {
             let (near, _far) = pair();
             // The second set is what lies behind the first.
-            let mut sets = [std::mem::zeroed::<libc::fd_set>(), std::mem::transmute([!0_u64; 16])];
+            let mut sets = [std::mem::zeroed::<libc::fd_set>(), std::mem::transmute::<[u64; 16], libc::fd_set>([!0; 16])];
             for _ in 0..2 {
                 libc::FD_SET(near.as_raw_fd(), &mut sets[0]);
                 let (none, mut time) = (std::ptr::null_mut(), libc::timeval { tv_sec: 0, tv_usec: 5000 });

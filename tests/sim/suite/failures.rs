@@ -121,10 +121,19 @@ fn what_cannot_be_simulated_is_refused_by_name() {
 }
 
 #[test]
-fn starting_a_thread_or_unwrapping_a_socket_fails_the_run() {
+fn a_thread_a_real_socket_or_an_unwrapped_one_fails_the_run() {
     let report =
         failure(|| simulation().run(0, || std::thread::Builder::new().spawn(|| ()).is_ok()));
     assert_mentions(report, &["OS thread", "task 1"]);
+    let real = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = real.local_addr().unwrap();
+    let connect = move || std::net::TcpStream::connect(address).is_ok();
+    assert_mentions(
+        failure(|| simulation().run(0, connect)),
+        &["a socket of std's", "task 1"],
+    );
+    real.set_nonblocking(true).unwrap();
+    assert!(real.accept().is_err());
     let report = failure(|| simulation().run(0, || std::net::TcpStream::from(tcp_pair().0)));
     assert_mentions(report, &["bare descriptor"]);
     let unwrap_clone = || std::net::TcpStream::from(tcp_pair().0.try_clone().unwrap());

@@ -11,19 +11,17 @@ use super::{Config, Context, Scheduler, Worker};
 use crate::Deadline;
 use crate::reactor::Driver;
 use crate::reactor::simulated::Descriptors;
+use crate::simulation::{Settings, Simulation};
 use crate::stack::{Stack, Trimmer};
-use crate::support::defer::defer;
 use crate::support::per_thread::{self, Entered};
-use crate::support::simulation::{Settings, Simulation};
 use crate::sys;
-use crate::task::{Common, Task, TaskInfo, overflow};
+use crate::task::{Common, overflow};
 use crate::world::Membership;
 use choice::Ready;
 use parking_lot::Mutex;
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// The stacks that one run leaves for the next. Mapping them would take longer than a small test.
@@ -65,10 +63,6 @@ pub(crate) struct SimulatedWorker {
 impl SimulatedWorker {
     /// The calling thread must be new, so that none of its thread-locals has a value yet.
     pub(crate) fn start(config: Config, common: Common, settings: Settings) -> io::Result<Self> {
-        if !cfg!(target_os = "linux") {
-            let why = "a simulation needs Linux";
-            return Err(io::Error::new(io::ErrorKind::Unsupported, why));
-        }
         let (simulation, entered) = Simulation::enter(settings);
         let driver = Arc::new(Driver::without_poller());
         let scheduler = Scheduler::new(config, common, vec![driver]);
@@ -123,7 +117,7 @@ impl SimulatedWorker {
         let _member = Membership::begin(&scheduler.gate, member.clone(), None);
         let _announced = scheduler.common.announce_thread();
         member.set_always_gives_way(true);
-        let _lower = defer(|| member.set_always_gives_way(false));
+        let _lower = scopeguard::guard((), |()| member.set_always_gives_way(false));
         f()
     }
 
@@ -216,47 +210,5 @@ impl Drop for SimulatedWorker {
         let mut kept = STACKS.lock();
         kept.extend(stacks);
         kept.truncate(STACKS_KEPT);
-    }
-}
-
-impl Scheduler {
-    #[inline]
-    pub(crate) fn is_simulated(&self) -> bool {
-        cfg!(feature = "sim") && self.config.is_simulated
-    }
-
-    /// A spawn must not cross the edge of a simulation, in either direction.
-    #[inline]
-    pub(super) fn check_same_simulation(&self) -> io::Result<()> {
-        if !self.is_simulated() {
-            return crate::support::simulation::refuse("spawn a task on another runtime");
-        }
-        if self.with_own_worker(|own| own.is_none()) {
-            let why = "a simulated runtime takes work from outside only through `Runtime::run`";
-            return Err(io::Error::new(io::ErrorKind::Unsupported, why));
-        }
-        Ok(())
-    }
-
-    /// The calling thread, which is no worker, has woken one of this scheduler's tasks.
-    #[inline]
-    pub(super) fn note_outside_wake(&self, task: &Task) {
-        if self.is_simulated() {
-            let (thread, task) = (std::thread::current(), task.describe());
-            let name = thread.name().unwrap_or("unnamed");
-            let why = format!("an outside thread, {name:?}, has woken {task}");
-            self.fail_simulation(why);
-        }
-    }
-
-    /// The task that the first worker is running, and that worker's count of switches.
-    pub(crate) fn running_task(&self) -> Option<(TaskInfo, u64)> {
-        let switches = self.remote(0).switches.load(Relaxed);
-        Some((self.describe(&*self.task_on(0)?), switches))
-    }
-
-    /// Stops a simulation once its running task gives way. Any thread may call it.
-    pub(crate) fn fail_simulation(&self, why: String) {
-        self.failure.lock().get_or_insert(why);
     }
 }

@@ -1,7 +1,7 @@
 //! A simulation's answers to the program's calls of the C library.
 
 use crate::Deadline;
-use crate::support::simulation::{self, Simulation};
+use crate::simulation::{self, Simulation};
 use crate::sys::Interceptor;
 use crate::task::current::with_task;
 use crate::wait::Wait;
@@ -17,13 +17,10 @@ pub(super) static INTERCEPTOR: Interceptor = Interceptor {
     },
     sleep,
     random_byte: || with(|own| own.entropy.borrow_mut().u8(..)),
-    thread_refused: || {
+    refused: |what| {
         let task = with_task(|task| task.describe());
-        with(|own| {
-            own.fail(format_args!(
-                "an OS thread cannot be simulated, and one was started by {task}"
-            ))
-        });
+        let why = format!("{what} cannot be simulated, and one was asked for by {task}");
+        with(|own| own.fail(why));
     },
 };
 

@@ -32,9 +32,9 @@ static void *wander(void *odd) {
 }
 
 static uint64_t migrations(void) {
-    sapwood_stats stats;
-    OK(sapwood_runtime_stats(0, &stats));
-    return stats.migrations;
+    uint64_t count;
+    OK(sapwood_runtime_counter(0, SAPWOOD_COUNTER_MIGRATIONS, &count));
+    return count;
 }
 
 static void *tests(void *arg) {

@@ -8,7 +8,7 @@ static void expect(sapwood_handle stream, const char *text) {
     char byte;
     size_t count;
     for (; *text; text++) {
-        OK(sapwood_tcp_read(stream, &byte, 1, FOREVER, &count));
+        OK(sapwood_read(stream, &byte, 1, FOREVER, &count));
         CHECK(count == 1 && byte == *text);
     }
 }
@@ -27,7 +27,7 @@ static void a_pipe_becomes_ready(void) {
 static void *read_until_closed(void *stream) {
     char byte;
     size_t count;
-    sapwood_status status = sapwood_tcp_read(*(sapwood_handle *)stream, &byte, 1, FOREVER, &count);
+    sapwood_status status = sapwood_read(*(sapwood_handle *)stream, &byte, 1, FOREVER, &count);
     CHECK(status == SAPWOOD_CLOSED || status == SAPWOOD_BAD_HANDLE);
     return NULL;
 }
@@ -43,19 +43,19 @@ static void streams_time_out_and_close(void) {
     OK(sapwood_local_address(listener, address, sizeof address));
     IS(IO, sapwood_tcp_listen(address, &far));
     CHECK(sapwood_last_os_error() == EADDRINUSE);
-    IS(TIMED_OUT, sapwood_tcp_accept(listener, MS, &far));
+    IS(TIMED_OUT, sapwood_accept(listener, MS, &far));
     OK(sapwood_tcp_connect(address, FOREVER, &near));
-    OK(sapwood_tcp_accept(listener, FOREVER, &far));
+    OK(sapwood_accept(listener, FOREVER, &far));
     OK(sapwood_peer_address(near, peer, sizeof peer));
     CHECK(!strcmp(peer, address));
     OK(sapwood_tcp_set_nodelay(near, true));
-    IS(TIMED_OUT, sapwood_tcp_read(far, peer, 1, MS, &count));
-    IS(NULL_POINTER, sapwood_tcp_read(far, NULL, 1, MS, &count));
-    OK(sapwood_tcp_write(near, "hello", 5, FOREVER, &count));
+    IS(TIMED_OUT, sapwood_read(far, peer, 1, MS, &count));
+    IS(NULL_POINTER, sapwood_read(far, NULL, 1, MS, &count));
+    OK(sapwood_write(near, "hello", 5, FOREVER, &count));
     CHECK(count == 5);
-    OK(sapwood_tcp_finish(near));
+    OK(sapwood_finish(near));
     expect(far, "hello");
-    OK(sapwood_tcp_read(far, peer, 1, FOREVER, &count));
+    OK(sapwood_read(far, peer, 1, FOREVER, &count));
     CHECK(count == 0);
 
     reader = spawn(read_until_closed, &near);
@@ -63,14 +63,14 @@ static void streams_time_out_and_close(void) {
     OK(sapwood_close(near));
     join(reader);
     /* SIGPIPE is at its default here, and would end the program. */
-    while ((status = sapwood_tcp_write(far, "x", 1, FOREVER, NULL)) == SAPWOOD_OK) sapwood_yield();
+    while ((status = sapwood_write(far, "x", 1, FOREVER, NULL)) == SAPWOOD_OK) sapwood_yield();
     IS(IO, status);
 }
 
 static void greet_twice(void *arg, sapwood_handle peer) {
-    OK(sapwood_tcp_write(peer, arg, 2, FOREVER, NULL));
+    OK(sapwood_write(peer, arg, 2, FOREVER, NULL));
     expect(peer, "?");
-    OK(sapwood_tcp_write(peer, arg, 2, FOREVER, NULL));
+    OK(sapwood_write(peer, arg, 2, FOREVER, NULL));
 }
 
 static void *serve(void *server) {
@@ -94,7 +94,7 @@ static void a_server_refuses_and_drains(void) {
     OK(sapwood_close(second));
     OK(sapwood_server_stop(server));
     IS(TIMED_OUT, sapwood_join(serving, 10 * MS, NULL));
-    OK(sapwood_tcp_write(first, "?", 1, FOREVER, NULL));
+    OK(sapwood_write(first, "?", 1, FOREVER, NULL));
     expect(first, "hi");
     join(serving);
     IS(INVALID, sapwood_server_run(server, greet_twice, NULL, NULL));
@@ -104,7 +104,7 @@ static char large[1 << 20];
 
 static void answer_without_reading_all(void *arg, sapwood_handle peer) {
     expect(peer, "?");
-    OK(sapwood_tcp_write(peer, arg, sizeof large, FOREVER, NULL));
+    OK(sapwood_write(peer, arg, sizeof large, FOREVER, NULL));
 }
 
 static void *serve_large(void *server) {
@@ -121,9 +121,9 @@ static void unread_input_does_not_destroy_an_answer(void) {
     OK(sapwood_local_address(server, address, sizeof address));
     serving = spawn(serve_large, &server);
     OK(sapwood_tcp_connect(address, FOREVER, &peer));
-    OK(sapwood_tcp_write(peer, "?unread", 7, FOREVER, NULL));
+    OK(sapwood_write(peer, "?unread", 7, FOREVER, NULL));
     do {
-        OK(sapwood_tcp_read(peer, piece, sizeof piece, FOREVER, &count));
+        OK(sapwood_read(peer, piece, sizeof piece, FOREVER, &count));
         total += count;
     } while (count > 0);
     CHECK(total == sizeof large);

@@ -19,16 +19,16 @@ static void a_timeout_of_0_tries_once(void) {
     size_t count;
     OK(sapwood_tcp_listen("127.0.0.1:0", &listener));
     OK(sapwood_local_address(listener, address, sizeof address));
-    IS(TIMED_OUT, sapwood_tcp_accept(listener, 0, &far));
+    IS(TIMED_OUT, sapwood_accept(listener, 0, &far));
     OK(sapwood_tcp_connect(address, FOREVER, &near));
     await_input(listener);
-    OK(sapwood_tcp_accept(listener, 0, &far));
-    IS(TIMED_OUT, sapwood_tcp_read(far, bytes, 9, 0, &count));
-    OK(sapwood_tcp_write(near, "ab", 2, 0, &count));
+    OK(sapwood_accept(listener, 0, &far));
+    IS(TIMED_OUT, sapwood_read(far, bytes, 9, 0, &count));
+    OK(sapwood_write(near, "ab", 2, 0, &count));
     await_input(far);
     /* As with a channel, what is ready is taken even after the enclosing deadline. */
     outer = sapwood_deadline_begin(0);
-    OK(sapwood_tcp_read(far, bytes, 9, 0, &count));
+    OK(sapwood_read(far, bytes, 9, 0, &count));
     sapwood_deadline_restore(outer);
     CHECK(count == 2 && !memcmp(bytes, "ab", 2));
     IS(TIMED_OUT, sapwood_tcp_connect("localhost:1", 0, &near));

@@ -120,13 +120,13 @@ static void channels_carry_words(void) {
     OK(sapwood_close(other));
     OK(sapwood_channel_new(0, &channel));
     OK(sapwood_channel_new(1, &other));
-    sapwood_select_case cases[] = {{other, true, 7}, {channel, false, 0}};
-    OK(sapwood_select(cases, 2, 0, &chosen));
+    sapwood_case cases[] = {{SAPWOOD_CASE_SEND, 0, other, 7}, {SAPWOOD_CASE_RECV, 0, channel, 0}};
+    OK(sapwood_select_any(cases, 2, 0, &chosen));
     CHECK(chosen == 0);
-    IS(TIMED_OUT, sapwood_select(cases, 2, MS, &chosen));
-    IS(NULL_POINTER, sapwood_select(NULL, 2, 0, &chosen));
+    IS(TIMED_OUT, sapwood_select_any(cases, 2, MS, &chosen));
+    IS(NULL_POINTER, sapwood_select_any(NULL, 2, 0, &chosen));
     producer = spawn(produce, NULL);
-    while ((status = sapwood_select(cases, 2, FOREVER, &chosen)) == SAPWOOD_OK) sum += cases[1].value;
+    while ((status = sapwood_select_any(cases, 2, FOREVER, &chosen)) == SAPWOOD_OK) sum += cases[1].value;
     CHECK(status == SAPWOOD_CLOSED && chosen == 1 && sum == 5050);
     join(producer);
     OK(sapwood_channel_finish(other));

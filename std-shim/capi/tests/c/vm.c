@@ -146,22 +146,22 @@ static void *run_a_job(void *unused) {
 /* Runs on the main thread, which has no runtime of its own. */
 static void runtime_0_is_not_a_new_empty_runtime(void) {
     sapwood_handle runtime, task;
-    sapwood_stats stats;
+    uint64_t spawns;
     OK(sapwood_runtime_new(&options, &runtime));
     OK(sapwood_spawn(runtime, NULL, run_a_job, NULL, &task));
     join(task);
-    OK(sapwood_runtime_stats(runtime, &stats));
-    CHECK(stats.spawns == 2);
+    OK(sapwood_runtime_counter(runtime, SAPWOOD_COUNTER_SPAWNS, &spawns));
+    CHECK(spawns == 2);
     IS(INVALID, sapwood_stop_the_world(0, FOREVER, never_collects, NULL));
     CHECK(last_error_has("name the runtime"));
     IS(INVALID, sapwood_dump(0, FOREVER, never_shown, NULL));
-    IS(INVALID, sapwood_runtime_stats(0, &stats));
+    IS(INVALID, sapwood_runtime_counter(0, SAPWOOD_COUNTER_SPAWNS, &spawns));
     IS(INVALID, sapwood_attached(0, never_called, NULL));
 
     /* Once the default runtime has been given work, 0 names it. */
     join(spawn(nothing, NULL));
-    OK(sapwood_runtime_stats(0, &stats));
-    CHECK(stats.spawns == 1);
+    OK(sapwood_runtime_counter(0, SAPWOOD_COUNTER_SPAWNS, &spawns));
+    CHECK(spawns == 1);
     OK(sapwood_close(runtime));
 }
 
@@ -208,11 +208,9 @@ static void *has_a_large_stack(void *arg) {
 
 static bool shows_the_vms_words;
 
-static void look_for_words(void *unused, const char *text, size_t length) {
-    char *copy = strndup(text, length);
+static void look_for_words(void *unused, const char *text) {
     (void)unused;
-    shows_the_vms_words = strstr(copy, "spawned at a.twig:7") && strstr(copy, ": nap at a.twig:2");
-    free(copy);
+    shows_the_vms_words = strstr(text, "spawned at a.twig:7") && strstr(text, ": nap at a.twig:2");
 }
 
 static __attribute__((noinline)) void *nap(void *arg) {

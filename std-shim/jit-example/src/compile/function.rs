@@ -19,6 +19,7 @@ use std::mem::offset_of;
 
 /// A small loop is unrolled to about so many expressions, which then share one safepoint.
 const UNROLLED_SIZE: usize = 200;
+const MAX_RESERVED: i64 = 1 << 28;
 
 struct Translator<'a> {
     code: FunctionBuilder<'a>,
@@ -47,6 +48,8 @@ pub(super) fn translate(
     code.append_block_params_for_function_params(entry);
     code.switch_to_block(entry);
     code.set_cold_block(fail);
+    // Cranelift counts lines from the first that it is given, and none may come before that.
+    code.set_srcloc(SourceLoc::new(definition.line));
     let arguments = code.block_params(entry).to_vec();
     let mut own = Translator {
         code,
@@ -180,11 +183,16 @@ impl<'a> Translator<'a> {
                 "reserve",
                 &[
                     Expr {
-                        kind: Kind::Number(bytes @ 1..=0x1000_0000),
+                        kind: Kind::Number(bytes @ 1..=MAX_RESERVED),
                         ..
                     },
                 ],
             ) => {
+                if self.code.func.fixed_stack_size() + bytes as u32 > MAX_RESERVED as u32 {
+                    return expr.error(format!(
+                        "a function may reserve at most {MAX_RESERVED} bytes"
+                    ));
+                }
                 self.code.create_sized_stack_slot(StackSlotData::new(
                     StackSlotKind::ExplicitSlot,
                     bytes as u32,
@@ -278,7 +286,15 @@ impl<'a> Translator<'a> {
         let may_call = self.may_call;
         self.code.ins().jump(top, &[]);
         self.code.switch_to_block(top);
-        for _ in 0..(UNROLLED_SIZE / whole.size()).max(1) {
+        // Copies of these would multiply.
+        let is_plain = |it: &Expr| !it.mentions("while") && !it.mentions("reserve");
+        let is_unrolled = is_plain(test) && body.iter().all(is_plain);
+        let copies = if is_unrolled {
+            UNROLLED_SIZE / whole.size()
+        } else {
+            1
+        };
+        for _ in 0..copies.max(1) {
             let (test, turn) = (self.expression(test)?, self.code.create_block());
             self.code.ins().brif(test, turn, &[], end, &[]);
             self.code.switch_to_block(turn);

@@ -8,8 +8,8 @@
 
 mod output;
 mod port;
-mod shared;
 mod stream;
+mod streams;
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -22,7 +22,7 @@ use h2::Reason;
 use parking_lot::Mutex;
 
 use self::port::{INPUT_PER_ROUND, Inbound, Port};
-use self::shared::Shared;
+use self::streams::Streams;
 use super::budget::Share;
 use super::idle::IdleTimer;
 use super::service::{Service, out_of_line};
@@ -68,7 +68,7 @@ pub(super) fn serve(transport: &dyn Transport, service: &Service) -> Ending {
     let h2 = await_peer(head_deadline, &service.shutdown, || false, poll_preface);
     drop(preface);
 
-    let shared = Shared::new(service, socket);
+    let shared = Streams::new(service, socket);
     let mut ending = Ending::Idle;
     thread::scope(|scope| {
         if let Some(h2) = h2 {
@@ -111,7 +111,7 @@ struct Connection<'scope, 'env> {
     h2: h2::server::Connection<Port<'env>, Bytes>,
     socket: &'env Peer,
     inbound: &'env Mutex<Inbound>,
-    shared: &'env Shared<'env>,
+    shared: &'env Streams<'env>,
     scope: &'scope Scope<'scope, 'env>,
     unread: Share<'env>,
     phase: Phase,

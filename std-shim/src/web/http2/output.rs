@@ -10,7 +10,7 @@ use h2::{Reason, SendStream};
 use http::HeaderMap;
 use parking_lot::Mutex;
 
-use super::shared::Shared;
+use super::streams::Streams;
 use crate::cancel;
 use crate::future::block_on_within;
 use crate::reactor::Interest;
@@ -28,7 +28,7 @@ pub(super) const MAX_QUEUED: usize = 400 << 10;
 const FRAMES_PER_TRACKED: u32 = 32;
 
 pub(super) struct Output<'a> {
-    shared: &'a Shared<'a>,
+    shared: &'a Streams<'a>,
     stream: SendStream<Bytes>,
     /// How much h2 may be holding of what it was given since the last wait.
     queued: u64,
@@ -72,7 +72,7 @@ impl Tracking {
 }
 
 impl<'a> Output<'a> {
-    pub(super) fn new(shared: &'a Shared<'a>, stream: SendStream<Bytes>) -> Self {
+    pub(super) fn new(shared: &'a Streams<'a>, stream: SendStream<Bytes>) -> Self {
         Self {
             shared,
             stream,

@@ -14,7 +14,7 @@ use http::{HeaderMap, Method, StatusCode};
 use parking_lot::Mutex;
 
 use super::output::Output;
-use super::shared::{Head, PeerWait, Shared};
+use super::streams::{Head, PeerWait, Streams};
 use crate::future::block_on_within;
 use crate::reactor::Interest;
 use crate::thread::{self, Scope};
@@ -28,7 +28,7 @@ use crate::{Deadline, WaitError};
 /// Starts the stream's task, or refuses the stream if too many handlers are running.
 pub(super) fn start<'scope, 'env>(
     scope: &'scope Scope<'scope, 'env>,
-    shared: &'env Shared<'env>,
+    shared: &'env Streams<'env>,
     request: http::Request<RecvStream>,
     reply: SendResponse<Bytes>,
 ) {
@@ -68,7 +68,7 @@ pub(super) fn is_reset(head: &Head) -> bool {
 
 /// The locks are never held during a wait. `input` is locked before `reply`.
 struct Stream<'a> {
-    shared: &'a Shared<'a>,
+    shared: &'a Streams<'a>,
     id: StreamId,
     head: Head,
     is_head: bool,
@@ -93,7 +93,7 @@ struct Reply<'a> {
 
 impl<'a> Stream<'a> {
     fn new(
-        shared: &'a Shared<'a>,
+        shared: &'a Streams<'a>,
         head: &Parts,
         body: RecvStream,
         reply: Head,

@@ -14,6 +14,17 @@ mod wait_queue;
 
 use wait::{Deadline, WaitError};
 
+/// No model is a simulation.
+mod simulation {
+    #[derive(Default)]
+    pub(crate) struct Witness(());
+
+    impl Witness {
+        pub(crate) fn sending(&mut self) {}
+        pub(crate) fn receiving(&self) {}
+    }
+}
+
 /// The paths by which the production files import what is replaced here.
 mod support {
     pub(crate) use crate::prim;
@@ -28,18 +39,7 @@ mod support {
         pub(crate) fn edge() {}
     }
 
-    /// No model is a simulation.
-    pub(crate) mod simulation {
-        #[derive(Default)]
-        pub(crate) struct Witness(());
-
-        impl Witness {
-            pub(crate) fn sending(&mut self) {}
-            pub(crate) fn receiving(&self) {}
-        }
-    }
-
-    pub(crate) mod defer {
+    pub(crate) mod panics {
         pub(crate) fn contain_panic(f: impl FnOnce()) {
             f();
         }

@@ -11,7 +11,7 @@ pub use settings::Faults;
 pub(crate) use settings::Settings;
 pub(crate) use witness::Witness;
 
-use super::per_thread::{self, PerThread, Word};
+use crate::support::per_thread::{self, PerThread, Word};
 use clock::Clock;
 use fastrand::Rng;
 use std::any::Any;

@@ -36,7 +36,7 @@ const SMALL_FRAME: usize = 256;
 pub(super) type Head = Arc<Mutex<SendResponse<Bytes>>>;
 type WatchedStream = (Head, FlowControl, Arc<Watched>);
 
-pub(super) struct Shared<'a> {
+pub(super) struct Streams<'a> {
     pub(super) service: &'a Service,
     pub(super) socket: &'a Peer,
     watcher: Option<Watcher>,
@@ -70,7 +70,7 @@ struct State {
     date: Option<(u64, HeaderValue)>,
 }
 
-impl<'a> Shared<'a> {
+impl<'a> Streams<'a> {
     pub(super) fn new(service: &'a Service, socket: &'a Peer) -> Self {
         Self {
             service,
@@ -257,7 +257,7 @@ impl<'a> Shared<'a> {
     }
 }
 
-pub(super) struct TaskGuard<'a>(&'a Shared<'a>);
+pub(super) struct TaskGuard<'a>(&'a Streams<'a>);
 
 impl Drop for TaskGuard<'_> {
     fn drop(&mut self) {
@@ -273,7 +273,7 @@ impl Drop for TaskGuard<'_> {
 
 /// One stream's wait for something that its peer must send.
 pub(super) struct PeerWait<'a> {
-    pub(super) shared: &'a Shared<'a>,
+    pub(super) shared: &'a Streams<'a>,
     key: (StreamId, Interest),
     /// The round during or after which the wait began.
     began_in: Option<u64>,

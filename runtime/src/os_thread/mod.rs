@@ -1,6 +1,10 @@
 //! Starting the OS threads that Sapwood needs.
 
-use super::fault::{self, Site};
+pub(crate) mod dormant;
+pub(crate) mod pool;
+mod spin;
+
+use crate::support::fault::{self, Site};
 use std::io;
 use std::thread::Builder;
 
@@ -39,7 +43,7 @@ pub(crate) fn start_service(name: &str, main: impl FnOnce() + Send + 'static) ->
 
 /// Likewise for a thread that `start` starts.
 pub(crate) fn start_with(start: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
-    super::simulation::refuse("start an OS thread")?;
+    crate::simulation::refuse("start an OS thread")?;
     crate::sys::keep_loaded();
     // The child of a hollow descriptor would inherit its lack of an rseq area.
     let start = |()| crate::sys::on_kernel_thread(start);

@@ -1,19 +1,4 @@
-//! Clean-up that also runs on a panic.
-
-/// Runs `undo` when the result is dropped.
-pub(crate) fn defer(undo: impl FnOnce()) -> impl Drop {
-    struct Deferred<F: FnOnce()>(Option<F>);
-
-    impl<F: FnOnce()> Drop for Deferred<F> {
-        fn drop(&mut self) {
-            if let Some(undo) = self.0.take() {
-                undo();
-            }
-        }
-    }
-
-    Deferred(Some(undo))
-}
+//! Surviving a panic in the program's code.
 
 /// Runs `f`, which nobody could be told had failed, and survives its panic. The panic hook has
 /// printed the message by then.

@@ -2,20 +2,17 @@
 //!
 //! It lives in memory. A pair of the kernel's sockets would not do: one that is closed stays open
 //! while another thread's child process holds a copy, so its peer would hear of that at a time that
-//! no seed decides. Each socket still has a descriptor, of a real socket that is never connected,
-//! which keeps its options.
-
-mod connection;
+//! no seed decides.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
-use std::io::{self, ErrorKind, IoSlice};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr};
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::os::fd::RawFd;
 use std::rc::Rc;
 
-use connection::End;
+use super::connection::End;
 use sapwood_runtime::internal::simulation::{self, Simulation};
 use sapwood_runtime::reactor::Interest;
 use socket2::SockAddr;
@@ -149,7 +146,7 @@ impl Socket {
         }
     }
 
-    fn end(&self) -> io::Result<End> {
+    pub(super) fn end(&self) -> io::Result<End> {
         match &*self.role.borrow() {
             Role::Stream(end) => Ok(end.clone()),
             _ => Err(os_error(libc::ENOTCONN)),
@@ -299,39 +296,6 @@ impl Socket {
 
     pub(crate) fn peer_addr(&self) -> io::Result<SockAddr> {
         self.end()?.peer_addr()
-    }
-
-    pub(crate) fn take_error(&self) -> Option<io::Error> {
-        self.end().ok()?.take_error()
-    }
-
-    pub(crate) fn unacknowledged(&self) -> u64 {
-        self.end().map_or(0, |end| end.unacknowledged())
-    }
-
-    pub(crate) fn hangup(&self) -> Option<crate::raw_socket::Hangup> {
-        self.end().ok()?.hangup()
-    }
-
-    pub(crate) fn read(
-        &self,
-        simulation: &Simulation,
-        room: usize,
-        peeks: bool,
-    ) -> io::Result<Vec<u8>> {
-        self.end()?.read(simulation, room, peeks)
-    }
-
-    pub(crate) fn write(
-        &self,
-        simulation: &Simulation,
-        parts: &[IoSlice<'_>],
-    ) -> io::Result<usize> {
-        self.end()?.write(simulation, parts)
-    }
-
-    pub(crate) fn shutdown(&self, how: Shutdown) -> io::Result<()> {
-        self.end()?.shutdown(how)
     }
 
     /// Frees its descriptor's number and its address. A listener resets the connections in its

@@ -3,7 +3,7 @@
 //! A thread says so around the one call in which it sleeps, and is listed from the first time until
 //! it ends. Only the deadlock check reads the list, and it asks the kernel whether they do sleep.
 
-use super::process_local::{ForkCount, ProcessLocal};
+use crate::support::process_local::{ForkCount, ProcessLocal};
 use crate::sys::ThreadProbe;
 use parking_lot::Mutex;
 use std::any::Any;

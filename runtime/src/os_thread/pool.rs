@@ -3,11 +3,11 @@
 //! One lock covers both. A thread goes idle or retires only when it finds the queue empty, and a
 //! submitter queues only when some thread exists, so queued work always has a thread to run it.
 
-use super::defer::contain_panic;
 use super::dormant::{self, Dormant};
-use super::os_thread::start_thread;
-use super::process_local::ProcessLocal;
 use super::spin::{self, SHORT_SPIN, SpinHistory};
+use super::start_thread;
+use crate::support::panics::contain_panic;
+use crate::support::process_local::ProcessLocal;
 use parking_lot::Mutex;
 use std::cell::Cell;
 use std::collections::BTreeMap;
