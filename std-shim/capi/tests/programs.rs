@@ -87,9 +87,12 @@ fn compile(source: &str, build: Build) -> PathBuf {
         .args(language)
         .args([source, "-xnone", "-o"])
         .arg(&draft);
-    if source.ends_with("deadlock.c") {
-        compiler.arg("-g");
-    }
+    // Copying the library's debug information takes most of a link's time.
+    compiler.arg(if source.ends_with("deadlock.c") {
+        "-g"
+    } else {
+        "-Wl,-S"
+    });
     if let Build::PluginCpp = build {
         compiler.args(["-shared", "-fPIC"]);
     }
