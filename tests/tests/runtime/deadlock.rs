@@ -237,6 +237,8 @@ fn wait_for_ever() {
 each_config! {
     fn a_program_is_reported_only_once_it_cannot_go_on(config) {
         assert_passed(isolated(|| {
+            // The children inherit the debug information that this reads, which takes most of their time.
+            drop(backtrace::Backtrace::new());
             let started = PROGRAMS.iter().map(|(name, program)| {
                 let report = start(|| {
                     let runtime = checked(config);
