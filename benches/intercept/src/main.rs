@@ -12,7 +12,7 @@ use sapwood::{Runtime, thread, web};
 
 const CALLS: usize = 2000;
 const WAIT: Duration = Duration::from_millis(50);
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 7;
 
 fn main() -> Result<()> {
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
@@ -35,7 +35,7 @@ fn serve() -> Result<()> {
     Ok(())
 }
 
-/// Makes all the calls at once, twice. Prints the seconds and the CPU seconds of each, and the most threads.
+/// Makes all the calls at once, twice. Prints the seconds, the CPU seconds and the most threads of each.
 fn be_client(in_tasks: bool, url: &str) -> Result<()> {
     let agent = ureq::Agent::config_builder()
         .proxy(None)
@@ -55,8 +55,11 @@ fn be_client(in_tasks: bool, url: &str) -> Result<()> {
         )
     };
     let count_threads = || anyhow::Ok(procfs::process::Process::myself()?.stat()?.num_threads);
-    let (runtime, mut most) = (in_tasks.then(|| Runtime::builder().build()).transpose()?, 0);
+    let runtime = in_tasks.then(|| Runtime::builder().build()).transpose()?;
     for _ in 0..2 {
+        // Spares that the last pass has called for exit after a second, and its stacks stay for two.
+        std::thread::sleep(Duration::from_millis(1300));
+        let mut most = 0;
         let cpu = || clock_gettime(ClockId::CLOCK_PROCESS_CPUTIME_ID).map(Duration::from);
         let (start, cpu_before) = (Instant::now(), cpu()?);
         std::thread::scope(|outer| {
@@ -79,14 +82,14 @@ fn be_client(in_tasks: bool, url: &str) -> Result<()> {
                 std::thread::sleep(Duration::from_millis(2));
             }
             print!(
-                "{} {} ",
+                "{} {} {most} ",
                 all.join().unwrap().as_secs_f64(),
                 (cpu()? - cpu_before).as_secs_f64()
             );
             anyhow::Ok(())
         })?;
     }
-    println!("{most}");
+    println!();
     Ok(())
 }
 
@@ -105,7 +108,7 @@ fn compare_clients() -> Result<()> {
     let url = BufReader::new(server.stdout.take().context("no output")?)
         .lines()
         .next();
-    let run = |kind| {
+    let run = |kind: &str| {
         let url = url
             .as_ref()
             .and_then(|url| url.as_ref().ok())
@@ -130,9 +133,10 @@ fn compare_clients() -> Result<()> {
     let titles = [
         "seconds",
         "CPU seconds",
+        "most threads",
         "seconds, again",
         "CPU seconds, again",
-        "most threads",
+        "most threads, again",
     ];
     for (column, title) in titles.into_iter().enumerate() {
         let [tasks, threads] =
@@ -162,12 +166,10 @@ fn compare_calls() -> Result<()> {
     };
     let time = |read: Read| {
         let (start, read, mut byte) = (Instant::now(), std::hint::black_box(read), 0_u8);
-        // SAFETY: there is room for one byte.
         (0..REPEATS).for_each(|_| {
-            assert_eq!(
-                unsafe { read(zero.as_raw_fd(), (&raw mut byte).cast(), 1) },
-                1
-            )
+            // SAFETY: there is room for one byte.
+            let count = unsafe { read(zero.as_raw_fd(), (&raw mut byte).cast(), 1) };
+            assert_eq!(count, 1);
         });
         (start.elapsed() / REPEATS).as_nanos() as f64
     };

@@ -19,8 +19,8 @@ const CACHED: usize = 32;
 const CHUNK_BYTES: usize = 80 << 20;
 
 /// The most descriptors that are made, or retired, at once. Each has a thread for that moment, and
-/// the waits for those overlap.
-pub(crate) const THREADS_AT_ONCE: usize = 16;
+/// the waits for those overlap. More would save little time, and show as a crowd of threads.
+pub(crate) const THREADS_AT_ONCE: usize = 4;
 
 /// The unused stacks of one shape.
 #[derive(Default)]
