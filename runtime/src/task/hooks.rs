@@ -161,11 +161,13 @@ impl Task {
         self.run_hook(Hook::Suspend);
         self.announce_stack(None);
         self.swap_exceptions(&mut exceptions);
+        self.carry_flag(false);
         if sanitizer::is_present() {
             sanitizer::suspend(self.frames.bounds(), switch);
         } else {
             switch();
         }
+        self.carry_flag(true);
         self.swap_exceptions(&mut exceptions);
         self.announce_stack(Some(self.frames.bounds()));
         self.run_hook(Hook::Resume);

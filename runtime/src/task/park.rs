@@ -129,15 +129,10 @@ impl Task {
         if native {
             world::enter();
         }
-        let switch = move || {
-            self.carry_flag(false);
-            self.switch(why);
-            self.carry_flag(true);
-        };
-        if self.vm.has_hooks() {
-            self.switch_between_hooks(switch);
+        if self.vm.has_hooks() || self.vm.has_flag() {
+            self.switch_between_hooks(move || self.switch(why));
         } else {
-            switch();
+            self.switch(why);
         }
         if native {
             world::leave();

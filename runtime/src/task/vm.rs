@@ -67,6 +67,11 @@ impl VmState {
         self.has_hooks
     }
 
+    #[inline]
+    pub(super) fn has_flag(&self) -> bool {
+        self.has_flag.load(Relaxed)
+    }
+
     /// Whether the task may not give way at all, so that its waits block its OS thread. It is in a
     /// hook, has stopped the world or is ending the process.
     #[inline]
@@ -102,7 +107,7 @@ impl AsRef<AtomicU32> for Task {
 impl Task {
     /// A safepoint flag for a task that changes threads.
     pub(crate) fn own_flag(&self) -> &AtomicU32 {
-        if !self.vm.has_flag.load(Relaxed) {
+        if !self.vm.has_flag() {
             self.vm.has_flag.store(true, Relaxed);
             self.carry_flag(true);
         }
@@ -118,7 +123,7 @@ impl Task {
             let owner = arrives.then(|| with_task(|task| task.clone()) as _);
             world::with_member(|own| own.copy_flag_to(owner));
         }
-        if self.vm.has_flag.load(Relaxed) {
+        if self.vm.has_flag() {
             tie(arrives);
         }
     }
