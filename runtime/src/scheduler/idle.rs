@@ -15,6 +15,9 @@ use std::time::Duration;
 /// yields less work than this was not worth making.
 const STEAL_COST: Duration = Duration::from_micros(30);
 
+/// A theft of this many tasks shows a backlog, which is worth sharing however brief they are.
+const BACKLOG: usize = 4;
+
 /// The nap before a search, by how many in a row have not been worth their cost. The worker counts
 /// as searching meanwhile, so a stream of tiny tasks does not pay for a wake each.
 const NAP_MICROS: [u64; 7] = [0, 0, 0, 128, 256, 512, 1024];
@@ -84,7 +87,8 @@ impl Worker {
         let mut victims = later.chain(earlier).map(|it| scheduler.remote(it));
         let task = victims.find_map(|victim| self.steal_from(victim))?;
         self.count(Counter::Steals);
-        self.searches.stole_at.set(Some(Deadline::now()));
+        let is_judged = self.remote.stealable_tasks() < BACKLOG;
+        self.searches.stole_at.set(is_judged.then(Deadline::now));
         Some(task)
     }
 

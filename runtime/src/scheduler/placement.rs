@@ -57,13 +57,11 @@ impl Scheduler {
     }
 
     /// Whether the runtime has, or may get, more than one worker.
-    #[inline]
     pub(super) fn has_peers(&self) -> bool {
         self.config.workers + self.config.max_spares > 1
     }
 
     /// `task` has ended.
-    #[inline]
     pub(super) fn remove_resident(&self, task: &Task) {
         if task.affinity.kind() == Kind::Pinned && self.has_peers() {
             self.remote(task.affinity.home()).life.remove_resident();
