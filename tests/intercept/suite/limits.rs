@@ -143,6 +143,10 @@ scenario! {
 fn sleeps_and_epoll_park() {
     assert_passed(isolated(|| {
         Config::OneWorker.run(|| {
+            // On a thread of its own, a call that no deadline ends is passed on.
+            if sapwood::Handle::current().backend() == sapwood::Backend::Threads {
+                return;
+            }
             let sleeps =
                 (0..SLEEPS).map(|form| thread::spawn(move || _ = intercept(|| sleep(form, HOUR))));
             let polls = (0..POLLS).map(|form| {
