@@ -38,7 +38,7 @@ fn tour() -> Result {
             println!("limit: before Linux 6.13, vm.max_map_count bounds the number of stacks");
             room
         }
-        (Backend::Green, _) => 100_000,
+        (Backend::Green, _) if !cfg!(debug_assertions) => 100_000,
         _ => 2_000,
     };
 
