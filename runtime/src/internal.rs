@@ -9,6 +9,7 @@ pub use crate::support::fault;
 pub use crate::support::process_local::ProcessLocal;
 pub use crate::support::short_lock::ShortLock;
 pub use crate::sync::raw_rwlock::RawRwLock;
+pub use crate::sys::thread_state::out_of_line;
 
 use crate::host;
 use crate::scheduler::Context;

@@ -321,7 +321,6 @@ impl RuntimeBuilder {
         self,
         host: Option<std::thread::ThreadId>,
     ) -> io::Result<(Config, Common)> {
-        set_up_deques();
         let env = self.env()?;
         let named = match self.backend {
             Some(backend) => Some(backend),
@@ -448,11 +447,4 @@ impl fmt::Debug for RuntimeBuilder {
             .field("stack_size", &self.stack_size)
             .finish_non_exhaustive()
     }
-}
-
-/// crossbeam sets up a global at the first theft. If a worker were doing that during a `fork`, the
-/// child would wait for it for ever. Never inlined: it uses a thread-local.
-#[inline(never)]
-fn set_up_deques() {
-    let _ = crossbeam_deque::Worker::<()>::new_fifo().stealer().steal();
 }

@@ -1,7 +1,6 @@
 //! A worker with nothing to run: it steals, naps if that has not been worth it, and sleeps.
 
-use super::queues::retry_steal;
-use super::{Remote, Worker};
+use super::Worker;
 use crate::Deadline;
 use crate::reactor::PollGuard;
 use crate::support::fault;
@@ -81,29 +80,20 @@ impl Worker {
 
     /// Tries each worker that is awake, beginning after this one.
     fn steal(&self) -> Option<Runnable> {
-        let (scheduler, own) = (self.scheduler(), self.index);
-        let later = scheduler.awake.iter().filter(|&victim| victim > own);
-        let earlier = scheduler.awake.iter().take_while(|&victim| victim < own);
+        let (scheduler, own, queues) = (self.scheduler(), self.index, &self.remote.queues);
+        let later = scheduler.awake_workers().filter(|&victim| victim > own);
+        let earlier = scheduler.awake_workers().take_while(|&victim| victim < own);
         let mut victims = later.chain(earlier).map(|it| scheduler.remote(it));
-        let task = victims.find_map(|victim| self.steal_from(victim))?;
+        let task = victims.find_map(|victim| queues.steal_from(&victim.queues))?;
         self.count(Counter::Steals);
-        let is_judged = self.remote.stealable_tasks() < BACKLOG;
+        let is_judged = queues.stealable_tasks() < BACKLOG;
         self.searches.stole_at.set(is_judged.then(Deadline::now));
         Some(task)
-    }
-
-    /// Takes half of a queue, or else the oldest new task, which is the root of the largest subtree.
-    fn steal_from(&self, victim: &Remote) -> Option<Runnable> {
-        let ([ready, spawned, yielded], ours) = (&victim.stealers, &self.queues);
-        retry_steal(|| ready.steal_batch_and_pop(&ours.ready.stealable))
-            .or_else(|| retry_steal(|| spawned.steal()))
-            .or_else(|| retry_steal(|| yielded.steal_batch_and_pop(&ours.yielded.stealable)))
     }
 
     /// Returns whether another thread woke the worker to look for a task to steal.
     fn sleep(&self) -> bool {
         let scheduler = self.scheduler();
-        self.queues.shrink();
         self.carrier.clear_cache();
         self.flush_stacks();
         self.outside_world(|poller| {
@@ -138,7 +128,8 @@ impl Worker {
     fn sleep_until(&self, poller: PollGuard<'_>, limit: Deadline, is_called: impl Fn() -> bool) {
         self.remote.asleep.prepare_to_sleep();
         fault::edge();
-        if self.remote.inbox.is_empty() && !self.scheduler().has_ended() && !is_called() {
+        if self.remote.queues.ready.own.is_empty() && !self.scheduler().has_ended() && !is_called()
+        {
             self.count(Counter::Polls);
             poller.sleep(limit);
         }

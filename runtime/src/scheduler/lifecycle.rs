@@ -189,16 +189,7 @@ impl Scheduler {
         self.shutdown.waiter.lock().take();
     }
 
-    pub(super) fn task_ended_in_shutdown(&self, remaining: usize) {
-        match remaining {
-            0 => self.end(),
-            // The one that is left may be the caller of `shut_down`.
-            1 => self.wake_shutdown(),
-            _ => {}
-        }
-    }
-
-    fn wake_shutdown(&self) {
+    pub(super) fn wake_shutdown(&self) {
         let waiter = self.shutdown.waiter.lock().clone();
         waiter.into_iter().for_each(Waker::wake);
     }

@@ -99,7 +99,7 @@ impl LocalWorker {
     }
 
     fn has_work(&self) -> bool {
-        !self.worker.queues.is_empty(&self.worker.remote) || !self.scheduler().injector.is_empty()
+        !self.worker.remote.queues.is_empty() || !self.scheduler().injector.is_empty()
     }
 
     /// Before running tasks, the worker enters the world and has the monitor watch it.

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | [`spawn`], [`threads`] | Starting a task on either backend |
 //! | [`placement`], [`new_tasks`] | Which worker a new task gets, and how it is queued and started |
-//! | [`worker`], [`queues`] | A worker's loop, and the order in which it takes tasks |
+//! | [`worker`], [`queues`], [`queue`] | A worker's loop, and the order in which it takes tasks |
 //! | [`remote`], [`phase`] | How other threads reach a worker, and whether it has a thread |
 //! | [`idle`], [`sleep`], [`awake`] | Stealing and sleeping |
 //! | [`monitor`], [`health`] | Workers that are stuck in one task |
@@ -21,13 +21,13 @@
 //! | Path | Lines of the whole runtime | Lines shared with one other worker |
 //! |---|---|---|
 //! | Yield; park and wake on one worker; a read that parks; a timed wait | 0 | 0 |
-//! | Wake of a task that is pinned to another worker | 0 | 3: the task's state, the inbox's tail, its slot |
+//! | Wake of a task that is pinned to another worker | 0 | 3: the task's state, the queue's lock, its slot |
 //! | A message to a lone waiting receiver, besides the wake | 0 | 1: the channel's lock |
-//! | Spawn and end of a task that can move | 0, and the stack pool's lock once in 16 stacks when the cache runs dry or over | 0, or 2 if stolen: the deque, the registry shard |
+//! | Spawn and end of a task that can move | 0, and the stack pool's lock once in 16 stacks when the cache runs dry or over | 0, or 2 if stolen: the queue, the registry shard |
 //! | Start of a pinned task | 1: the count of those placed | Up to 4: two workers' loads, the chosen one's queue and its slot |
 //! | A readiness event | 1: the descriptor table's slot, shared with three neighbours | 0 |
 //! | Going idle and finding work | 1, written twice: the count of searchers | 0 |
-//! | Spawn or wake from a plain thread | 3 to 5: counters, the injector's tail and slot; for a spawn, ids and a registry shard | 0 |
+//! | Spawn or wake from a plain thread | 3 to 5: counters, the injector's lock and slot; for a spawn, ids and a registry shard | 0 |
 
 mod awake;
 mod config;
@@ -40,6 +40,7 @@ mod monitor;
 mod new_tasks;
 mod phase;
 mod placement;
+mod queue;
 mod queues;
 mod remote;
 #[cfg(feature = "sim")]
@@ -65,8 +66,8 @@ use crate::support::process_local::ForkCount;
 use crate::task::green::Runnable;
 use crate::task::{Common, Counter, Route, Schedule, Task, TaskInfo};
 use crate::world::Gate;
-use crossbeam_deque::Injector;
 use crossbeam_utils::CachePadded;
+use queue::Queue;
 use remote::Remote;
 use std::any::Any;
 use std::io;
@@ -81,7 +82,7 @@ pub(crate) struct Scheduler {
     /// Those that were asked for, and then the spares, which are made in order as they are needed.
     workers: Box<[OnceLock<Arc<Remote>>]>,
     /// Tasks from outside the workers, for whichever comes first.
-    injector: Injector<Runnable>,
+    injector: Queue,
     sleep: CachePadded<sleep::Sleep>,
     awake: awake::Awake,
     /// Counts the pinned tasks that have been given a home.
@@ -91,7 +92,7 @@ pub(crate) struct Scheduler {
     /// The largest stack that has been had since a task last got none. A spawn that wants more checks.
     proven_stack: AtomicUsize,
     /// New tasks for whose descriptors no thread could be started.
-    waiting_for_thread: Injector<Runnable>,
+    waiting_for_thread: Queue,
     gate: Arc<Gate>,
     shutdown: lifecycle::Shutdown,
     forks: ForkCount,
@@ -219,7 +220,7 @@ impl Scheduler {
         self.injector.push(task);
         self.announce_work();
         // A nap puts off thefts, whose tasks have an owner to run them. This one has none.
-        let awake = self.awake.iter().map(|worker| self.remote(worker));
+        let awake = self.awake_workers().map(|worker| self.remote(worker));
         let mut alert = awake.filter(|it| it.life.phase() == phase::Phase::Active);
         alert.find(|it| it.asleep.is_set()).inspect(|it| it.wake());
     }
@@ -235,8 +236,8 @@ impl Scheduler {
 
     /// The lengths of the queues that any worker may take from.
     fn stealable_tasks(&self) -> impl Iterator<Item = usize> {
-        let of_worker = |worker| self.remote(worker).stealable_tasks();
-        std::iter::once(self.injector.len()).chain(self.awake.iter().map(of_worker))
+        let of_worker = |worker| self.remote(worker).queues.stealable_tasks();
+        std::iter::once(self.injector.len()).chain(self.awake_workers().map(of_worker))
     }
 
     fn has_stealable_work(&self) -> bool {
@@ -259,10 +260,15 @@ impl Schedule for Scheduler {
         });
     }
 
-    fn task_ended(&self, task: &Task, stays_listed: bool) {
-        if let Some(remaining) = self.common.registry.end(task, stays_listed) {
-            self.task_ended_in_shutdown(remaining);
+    fn task_ended(&self, task: &Arc<Task>, stays_listed: bool) -> Arc<Task> {
+        let (reference, remaining) = self.common.registry.end(task, stays_listed);
+        match remaining {
+            Some(0) => self.end(),
+            // The one that is left may be the caller of `shut_down`.
+            Some(1) => self.wake_shutdown(),
+            _ => {}
         }
+        reference
     }
 
     fn wake_monitor(&self) {

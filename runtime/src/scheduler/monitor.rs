@@ -6,7 +6,6 @@
 
 use super::health::{Health, Record};
 use super::phase::Phase;
-use super::queues::retry_steal;
 use super::sleep::SleepFlag;
 use super::spares::Balancer;
 use super::{Remote, Scheduler};
@@ -88,7 +87,7 @@ pub(super) fn main(scheduler: &Arc<Scheduler>) {
             look_after(scheduler, remote, record, now);
         }
         let mut threadless = None;
-        let retry = |_| retry_steal(|| scheduler.waiting_for_thread.steal());
+        let retry = |_| scheduler.waiting_for_thread.pop_oldest();
         for task in (0..THREADS_AT_ONCE).map_while(retry) {
             threadless = Some(task.task().clone());
             scheduler.inject(task);
@@ -173,13 +172,13 @@ fn look_after(scheduler: &Scheduler, remote: &Remote, record: &Record, now: Dead
     }
     // With no other worker, the tasks would only lose their places in the queue.
     if record.is_stuck() && scheduler.has_peers() {
-        // A task that is bound goes back to the inbox.
-        let sent = if is_held { remote.inbox.len() } else { 0 };
-        let sent = (0..sent).map_while(|_| retry_steal(|| remote.inbox.steal()));
-        for task in sent.chain(remote.next.swap(None)) {
+        // A task that is bound comes straight back.
+        let (queues, own) = (&remote.queues, &remote.queues.ready.own);
+        let sent = (0..if is_held { own.len() } else { 0 }).map_while(|_| own.pop_oldest());
+        for task in sent.chain(queues.next.take()) {
             scheduler.inject(task);
         }
-        if remote.stealable_tasks() > 0 {
+        if queues.stealable_tasks() > 0 {
             scheduler.announce_work();
         }
     }

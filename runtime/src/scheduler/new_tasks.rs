@@ -1,9 +1,9 @@
 //! A task's way into a worker: from its spawn, through the queues, to its first turn there.
 
-use super::{Context, Worker};
+use super::{Context, Remote, Worker};
 use crate::os_thread::pool::{ThreadPool, Work};
 use crate::support::per_thread;
-use crate::task::green::{Outcome, Runnable, Suspend};
+use crate::task::green::{Outcome, Runnable};
 use crate::task::{Counter, Kind, Task};
 use crate::world::Membership;
 use std::io;
@@ -14,10 +14,7 @@ impl Worker {
     #[inline]
     pub(super) fn spawn(&self, task: Runnable) {
         self.children.update(|children| children + 1);
-        self.queues.spawned.push(task);
-        if self.scheduler().has_peers() {
-            self.scheduler().announce_work();
-        }
+        self.offer(&self.remote.queues.spawned, task);
     }
 
     /// Decides how the tasks that were spawned in the turn that has just ended are served.
@@ -26,11 +23,12 @@ impl Worker {
     /// joining, or is itself new and now waits or has branched. Otherwise they are part of a stream,
     /// and wait their turn behind older tasks.
     #[inline]
-    pub(super) fn queue_children(&self, outcome: &Outcome, is_first_turn: bool) {
-        let count = self.children.take();
+    pub(super) fn queue_children(&self, outcome: &Outcome) {
+        let (count, is_first_turn) = (self.children.take(), self.is_first_turn.get());
         let in_tree = match outcome {
             _ if count == 0 => return,
-            Outcome::Parking(_, why) => *why == Suspend::Join || is_first_turn,
+            Outcome::Joining(_) => true,
+            Outcome::Parking(_) => is_first_turn,
             _ => is_first_turn && count > 1,
         };
         if !in_tree {
@@ -40,30 +38,37 @@ impl Worker {
 
     fn queue_stream(&self, count: usize) {
         // Thieves take the oldest first, so if any of the children are gone, so is all below them.
-        let mut children = (0..count).map_while(|_| self.queues.spawned.pop());
+        let mut children = (0..count).map_while(|_| self.remote.queues.spawned.pop_newest());
         let (newest, older) = (children.next(), Vec::from_iter(children));
         for child in older.into_iter().rev().chain(newest) {
-            self.queues.ready.push(child);
+            self.remote.queues.ready.push(child);
         }
         // A thief that looked while they were in neither queue may have gone to sleep.
         self.scheduler().announce_work();
     }
 
-    /// Makes this worker the task's home, and gives it a stack if it `is_new`. `None` if it cannot run now.
+    /// Makes this worker the task's home, gives it a stack if it is new, and counts its turn. `None` if it cannot run now.
     #[inline(always)]
-    pub(super) fn prepare(&self, mut task: Runnable, is_new: bool) -> Option<Runnable> {
+    pub(super) fn begin_turn(&self, mut task: Runnable) -> Option<Runnable> {
         let affinity = &task.task().affinity;
         let must_pin = affinity.kind() == Kind::Pinned && !affinity.is_bound();
         if must_pin || affinity.home() != self.index {
             task = self.adopt(task)?;
         }
-        if is_new {
+        self.is_first_turn.set(!task.has_stack());
+        if !task.has_stack() {
             let size = task.task().stack_size();
             match self.stacks.take(size, &self.scheduler().stacks) {
                 Ok(stack) => task.give_stack(stack),
                 Err(error) => return self.start_later_or_fail(task, error),
             }
         }
+        let Remote {
+            switches, member, ..
+        } = &*self.remote;
+        switches.store(switches.load(Relaxed) + 1, Relaxed);
+        member.lower_preempt();
+        member.set_running(task.task().id().as_u64());
         Some(task)
     }
 

@@ -29,7 +29,7 @@ impl Sleep {
     #[inline]
     pub(crate) fn work_queued(&self) -> Option<usize> {
         fence(SeqCst);
-        if self.searching.load(Acquire) != 0 || self.sleeping.load(Relaxed) == 0 {
+        if !self.lacks_searcher() {
             return None;
         }
         let mut sleepers = self.sleepers.lock();
@@ -37,6 +37,12 @@ impl Sleep {
         self.searching.fetch_add(1, Relaxed);
         self.sleeping.store(sleepers.len(), Relaxed);
         Some(worker)
+    }
+
+    /// Whether workers sleep and none searches. Without a fence before it, this is only a hint.
+    #[inline]
+    pub(crate) fn lacks_searcher(&self) -> bool {
+        self.searching.load(Acquire) == 0 && self.sleeping.load(Relaxed) != 0
     }
 
     pub(crate) fn search_began(&self) {

@@ -45,9 +45,8 @@ impl Context {
                 && !(scheduler.is_simulated() && options.stands_for_thread),
             interception: scheduler.common.interception,
             stack_size,
-            scheduler: Some(self.for_tasks.clone()),
         };
-        Ok(Unstarted::new(options, site, settings))
+        Ok(Unstarted::new(options, site, settings, &self.for_tasks))
     }
 }
 
@@ -80,10 +79,10 @@ impl Scheduler {
             }
             if task.affinity.kind() == Kind::Thread {
                 let started = self.start_on_thread(task);
-                return started.inspect_err(|_| self.task_ended(task, false));
+                return started.inspect_err(|_| _ = self.task_ended(task, false));
             }
             let is_sent = self.place(task, home, worker);
-            let runnable = Runnable::spawned(task.clone());
+            let runnable = Runnable::spawned(task);
             match worker {
                 _ if is_sent => self.remote(task.affinity.home()).send(runnable),
                 Some(worker) => worker.spawn(runnable),

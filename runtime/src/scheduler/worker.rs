@@ -1,7 +1,8 @@
 //! A worker thread: it takes a task, runs it, and files it by the outcome.
 
 use super::phase::Phase;
-use super::queues::{Queues, retry_steal};
+use super::queue::Queue;
+use super::queues::Order;
 use super::{Remote, Scheduler, idle, monitor};
 use crate::Deadline;
 use crate::reactor::Driver;
@@ -9,7 +10,7 @@ use crate::stack::{Cache, Stack};
 use crate::support::per_thread::{self, PerThread, Word};
 use crate::sys::{self, ThreadProbe};
 use crate::task::green::{Outcome, Runnable};
-use crate::task::{self, Carrier, Counter, Route, current, overflow};
+use crate::task::{Carrier, Counter, Route, current, overflow};
 use crate::world::{self, Membership};
 use std::cell::Cell;
 use std::sync::Arc;
@@ -28,11 +29,12 @@ pub(super) struct Worker {
     pub(super) index: usize,
     pub(super) remote: Arc<Remote>,
     pub(super) carrier: Arc<Carrier>,
-    pub(super) queues: Queues,
+    order: Order,
     pub(super) searches: idle::Searches,
     pub(super) stacks: Cache,
     /// The tasks that the running one has spawned in this turn.
     pub(super) children: Cell<usize>,
+    pub(super) is_first_turn: Cell<bool>,
     poll_due: Cell<Deadline>,
     oldest_due: Cell<Deadline>,
 }
@@ -49,19 +51,20 @@ impl Worker {
         // A spare has no poller, so its tasks use the shared driver. If that cannot be started, they
         // use its own timers and the first worker's poller.
         let shared = (index >= workers).then(Driver::shared).and_then(Result::ok);
-        let queues = remote.queues.lock().take();
+        let timers = shared.unwrap_or(&remote.driver).timers().clone();
         *remote.thread.lock() = Some(ThreadProbe::current());
         current::guard_against_exit();
         scheduler.awake.insert(index);
         Arc::new(Worker {
             scheduler: scheduler.clone(),
             index,
-            carrier: Carrier::new(index, shared.unwrap_or(&remote.driver).timers().clone()),
+            carrier: Carrier::new(&**scheduler, index, timers),
             remote,
-            queues: queues.expect("a worker has one thread"),
+            order: Order::default(),
             searches: Default::default(),
             stacks: Cache::new(index.min(workers), scheduler.config.stack_size),
             children: Cell::new(0),
+            is_first_turn: Cell::new(false),
             poll_due: Cell::new(Deadline::PAST),
             oldest_due: Cell::new(Deadline::PAST),
         })
@@ -91,8 +94,7 @@ impl Worker {
             }
         });
         scheduler.awake.remove(index);
-        // In the child of a fork, the thread's references to its worker are leaked.
-        *remote.queues.lock() = Arc::into_inner(worker).map(|worker| worker.queues);
+        drop(worker);
         remote.life.advance(Phase::Exiting, Phase::Off);
     }
 
@@ -102,13 +104,17 @@ impl Worker {
         while goes_on()
             && let Some(task) = self.pop().or_else(|| self.wait_for_work())
         {
-            self.run(task);
+            let mut next = Some(task);
+            while let Some(task) = next.take() {
+                self.run(task, || self.successor(&mut next));
+            }
         }
     }
 
     #[inline(always)]
     pub(super) fn pop(&self) -> Option<Runnable> {
-        self.queues.pop(&self.remote)
+        let has_long_turns = self.remote.long_turns.load(Relaxed);
+        self.order.pop(&self.remote.queues, has_long_turns)
     }
 
     /// False for a spare that the monitor has stood down.
@@ -172,74 +178,105 @@ impl Worker {
         // If the waker is likely to compute for long, an idle worker will run the task sooner.
         let shares =
             self.remote.long_turns.load(Relaxed) && !task.is_bound() && scheduler.sleep.any_idle();
-        let is_stealable = match route {
-            Route::ToWaker if !shares => self.queues.push_next(&self.remote, task),
-            _ => self.queues.ready.push(task),
+        let queues = &self.remote.queues;
+        let behind = match route {
+            Route::ToWaker if !shares => queues.next.replace(task),
+            _ => Some(task),
         };
-        if is_stealable {
-            scheduler.announce_work();
+        match behind {
+            Some(task) if task.is_bound() => _ = queues.ready.own.push(task),
+            Some(task) => self.offer(&queues.ready.stealable, task),
+            None => {}
+        }
+    }
+
+    /// Queues a task where others may steal it, and has somebody look.
+    #[inline(always)]
+    pub(super) fn offer(&self, queue: &Queue, task: Runnable) {
+        // Whoever looks because of an earlier task in the queue finds this one too.
+        let is_news = queue.push(task) || self.scheduler.sleep.lacks_searcher();
+        // A worker that its poller has just woken announces what is left when its search ends.
+        if is_news && !self.remote.asleep.is_set() {
+            self.scheduler.announce_work();
         }
     }
 
     #[inline(never)]
     pub(super) fn run_one(&self, task: Runnable) {
-        self.run(task);
+        self.run(task, || None);
     }
 
+    /// Gives `task` a turn, and perhaps its successors too.
     #[inline(always)]
-    fn run(&self, task: Runnable) {
+    fn run(&self, task: Runnable, successor: impl FnMut() -> Option<Runnable>) {
         let remote = &*self.remote;
         if remote.member.must_stop() {
             world::leave();
             world::enter();
         }
-        let is_first_turn = !task.has_stack();
-        let Some(task) = self.prepare(task, is_first_turn) else {
+        let Some(task) = self.begin_turn(task) else {
             return;
         };
-        let switches = remote.switches.load(Relaxed) + 1;
-        remote.switches.store(switches, Relaxed);
-        remote.member.lower_preempt();
-        remote.member.set_running(task.task().id().as_u64());
-        let outcome = task.resume(&self.carrier);
+        let outcome = task.resume(&self.carrier, successor, |outcome| self.requeue(outcome));
         remote.member.set_running(0);
-
-        self.queue_children(&outcome, is_first_turn);
+        self.queue_children(&outcome);
+        if self.carrier.preempted.take() && remote.member.is_preempted() {
+            let slice = self.scheduler.config.time_slice;
+            self.order.slice_used(self.fire_timers().plus(slice));
+        }
         match outcome {
-            Outcome::Yielded(task) => {
-                if self.carrier.preempted.take() && remote.member.is_preempted() {
-                    let slice = self.scheduler.config.time_slice;
-                    self.queues.slice_used(self.fire_timers().plus(slice));
-                }
-                self.queues.yielded.push(task);
-            }
-            Outcome::Parking(task, _) => {
-                self.count(Counter::Parks);
-                if let Some(woken) = task.commit() {
-                    self.queues.ready.push(woken);
-                }
-            }
             Outcome::Finished(finished) => {
-                let (task, stack) = finished.into_parts();
-                self.scheduler.remove_resident(&task);
-                self.stacks.give(stack, &self.scheduler.stacks);
-                task.finish();
-                task::recycle(task);
+                self.scheduler.remove_resident(finished.task());
+                finished.finish(|stack| self.stacks.give(stack, &self.scheduler.stacks));
             }
+            suspended => self.requeue(suspended),
         }
         if self.take_injected() {
             self.scheduler().announce_work();
         }
-        if switches.is_multiple_of(MAINTENANCE_EVERY) || remote.long_turns.load(Relaxed) {
+        if self.is_maintenance_due() {
             self.maintenance();
         }
+    }
+
+    #[inline(always)]
+    fn requeue(&self, outcome: Outcome) {
+        match outcome {
+            Outcome::Yielded(task) => self.remote.queues.yielded.push(task),
+            Outcome::Parking(task) | Outcome::Joining(task) => {
+                self.count(Counter::Parks);
+                if let Some(woken) = task.commit() {
+                    self.remote.queues.ready.push(woken);
+                }
+            }
+            Outcome::Finished(_) => unreachable!("an ended task is in no relay"),
+        }
+    }
+
+    /// The next task of a relay, unless the worker has more to do between the two turns than to take
+    /// it. A new task needs a stack, so it is left in `new`.
+    #[inline(always)]
+    fn successor(&self, new: &mut Option<Runnable>) -> Option<Runnable> {
+        let has_chores = self.children.get() != 0
+            || self.carrier.preempted.get()
+            || self.is_maintenance_due()
+            || self.remote.member.must_stop()
+            || !self.scheduler.injector.is_empty();
+        *new = if has_chores { None } else { self.pop() };
+        self.begin_turn(new.take_if(|task| task.has_stack())?)
+    }
+
+    #[inline(always)]
+    fn is_maintenance_due(&self) -> bool {
+        let switches = self.remote.switches.load(Relaxed);
+        switches.is_multiple_of(MAINTENANCE_EVERY) || self.remote.long_turns.load(Relaxed)
     }
 
     /// Queues some of the tasks that other threads have submitted. Returns whether there were any.
     #[inline(always)]
     pub(super) fn take_injected(&self) -> bool {
-        let (injector, ready) = (&self.scheduler.injector, &self.queues.ready.stealable);
-        !injector.is_empty() && retry_steal(|| injector.steal_batch(ready)).is_some()
+        let (injector, ready) = (&self.scheduler.injector, &self.remote.queues.ready);
+        !injector.is_empty() && injector.give_half(&ready.stealable)
     }
 
     pub(super) fn flush_stacks(&self) {
@@ -249,17 +286,20 @@ impl Worker {
     /// What a busy worker does now and then.
     #[inline(never)]
     fn maintenance(&self) {
-        let now = self.fire_timers();
+        let (now, queues) = (self.fire_timers(), &self.remote.queues);
         if now >= self.poll_due.get() {
             self.poll(now);
         }
         if now >= self.oldest_due.get() {
             self.oldest_due.set(now.plus(monitor::TICK));
-            self.queues.promote_oldest(&self.remote);
+            // Newer tasks could keep it waiting for ever.
+            if let Some(oldest) = queues.spawned.pop_oldest() {
+                queues.ready.push(oldest);
+            }
             self.flush_stacks();
         }
         // A yield announces nothing, so tasks that only yield are shared out from here.
-        if self.remote.stealable_tasks() > 1 {
+        if queues.stealable_tasks() > 1 {
             self.scheduler.announce_work();
         }
     }

@@ -48,14 +48,33 @@ impl Descriptor {
         match self.0 {}
     }
 
+    pub(crate) fn prefetch(&self) {
+        match self.0 {}
+    }
+
     /// # Safety
     ///
     /// None here; the signature is glibc's.
-    pub(crate) unsafe fn run<R>(&self, _: impl FnOnce() -> R) -> R {
+    pub(crate) unsafe fn enter(&self, _: &LentThread) {
         match self.0 {}
     }
 
     pub(crate) fn retire(self) -> Result<Retiring, Descriptor> {
+        match self.0 {}
+    }
+}
+
+pub(crate) struct LentThread(Infallible);
+
+impl LentThread {
+    /// # Safety
+    ///
+    /// None here; the signature is glibc's.
+    pub(crate) unsafe fn with<R>(_: impl FnOnce(&LentThread) -> R) -> R {
+        unreachable!("no task has a descriptor")
+    }
+
+    pub(crate) fn replace_task(&self, _: *const ()) -> *const () {
         match self.0 {}
     }
 }

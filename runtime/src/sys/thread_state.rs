@@ -58,7 +58,7 @@ impl ThreadState {
     }
 
     #[inline(always)]
-    fn word(&self, index: usize) -> &Cell<*const ()> {
+    pub(super) fn word(&self, index: usize) -> &Cell<*const ()> {
         &self.worker().unwrap_or(self).words[index]
     }
 
@@ -68,6 +68,14 @@ impl ThreadState {
         // SAFETY: the pointer is null or the address of the caller's `STATE`.
         unsafe { HandlerPointer::get().cast::<ThreadState>().as_ref() }.map(f)
     }
+}
+
+/// Calls `f` in a function of its own, so that the address of no thread-local that `f` uses is
+/// worked out before the call or kept after it. A task that shares its thread-locals may be on
+/// another thread after any park.
+#[inline(never)]
+pub fn out_of_line<R>(f: impl FnOnce() -> R) -> R {
+    f()
 }
 
 /// The calling thread's value of `word`, which is a constant.

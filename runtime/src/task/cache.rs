@@ -3,7 +3,7 @@
 //! A task is too large for the allocator's lock-free paths once more than a handful are in flight.
 #![allow(unsafe_code)]
 
-use super::{Carrier, Task};
+use super::{Carrier, SchedulerRef, Task};
 use crate::support::per_thread::PerThread;
 use std::cell::RefCell;
 use std::mem::MaybeUninit;
@@ -31,9 +31,9 @@ impl TaskMemory {
         }
     }
 
-    /// Drops the task in place, if this is the last reference to it.
+    /// Drops the task in place, if this is the last reference to it, but for its scheduler.
     #[inline]
-    fn of(task: Arc<Task>) -> Option<TaskMemory> {
+    fn of(task: Arc<Task>) -> Option<Remains> {
         // No `Weak` of a task is ever made, so this is `Arc::get_mut` without its atomic write.
         if Arc::strong_count(&task) != 1 {
             return None;
@@ -42,19 +42,23 @@ impl TaskMemory {
         let place = Arc::into_raw(task).cast_mut();
         // SAFETY: nobody else can reach the task, and `MaybeUninit` has its size and alignment.
         unsafe {
+            let scheduler = (*place).scheduler.take();
             place.drop_in_place();
-            Some(TaskMemory(Arc::from_raw(place.cast())))
+            Some((TaskMemory(Arc::from_raw(place.cast())), scheduler))
         }
     }
 }
 
+/// With a reference to the worker's scheduler, which saves counting that down and up again.
+pub(super) type Remains = (TaskMemory, Option<Arc<SchedulerRef>>);
+
 #[derive(Default)]
-pub(super) struct TaskCache(RefCell<Vec<TaskMemory>>);
+pub(super) struct TaskCache(RefCell<Vec<Remains>>);
 
 impl TaskCache {
     #[inline]
-    pub(crate) fn take(&self) -> TaskMemory {
-        self.0.borrow_mut().pop().unwrap_or_else(TaskMemory::new)
+    pub(crate) fn take(&self) -> Option<Remains> {
+        self.0.borrow_mut().pop()
     }
 
     pub(crate) fn clear(&self) {
@@ -62,15 +66,18 @@ impl TaskCache {
     }
 }
 
-/// Drops a reference to a task. If it is the last, the caller's worker keeps the memory.
+/// Drops a reference to a task. If it is the last, a worker of the same runtime keeps the memory.
 #[inline]
 pub(crate) fn recycle(task: Arc<Task>) {
-    if let Some(memory) = TaskMemory::of(task) {
+    let mut remains = TaskMemory::of(task);
+    if let Some((_, Some(scheduler))) = &remains {
+        let scheduler = scheduler.address();
         Carrier::with_current(|carrier| {
-            if let Some(mut cache) = carrier.map(|carrier| carrier.cache.0.borrow_mut())
+            if let Some(carrier) = carrier.filter(|carrier| carrier.scheduler == scheduler)
+                && let mut cache = carrier.cache.0.borrow_mut()
                 && cache.len() < KEPT
             {
-                cache.push(memory);
+                cache.extend(remains.take());
             }
         });
     }

@@ -2,7 +2,7 @@
 
 use super::cache::TaskCache;
 use super::current::with_task;
-use super::{Kind, ThreadId};
+use super::{Kind, Schedule, ThreadId};
 use crate::simulation;
 use crate::support::per_thread::{PerThread, Word};
 use crate::timer::Timers;
@@ -16,6 +16,8 @@ const ID_BLOCK: u64 = 1024;
 pub(crate) struct Carrier {
     pub(super) timers: Arc<Timers>,
     pub(super) worker: u16,
+    /// The address of the scheduler, which the worker keeps alive.
+    pub(super) scheduler: usize,
     pub(super) cache: TaskCache,
     /// Set by a task that yields at a safepoint, for its worker to see.
     pub(crate) preempted: Cell<bool>,
@@ -30,13 +32,18 @@ impl PerThread for Carrier {
 }
 
 impl Carrier {
-    /// For worker number `worker`, which fires `timers`.
+    /// For worker number `worker` of `scheduler`, which fires `timers`.
     #[expect(clippy::arc_with_non_send_sync, reason = "it stays on its thread")]
-    pub(crate) fn new(worker: usize, timers: Arc<Timers>) -> Arc<Carrier> {
+    pub(crate) fn new(
+        scheduler: &impl Schedule,
+        worker: usize,
+        timers: Arc<Timers>,
+    ) -> Arc<Carrier> {
         let simulated_ids = simulation::with(|own| ThreadId::for_simulation(own.epoch.get()));
         Arc::new(Carrier {
             timers,
             worker: worker as u16,
+            scheduler: std::ptr::from_ref(scheduler).addr(),
             cache: TaskCache::default(),
             preempted: Cell::new(false),
             lenders: Cell::new(0),

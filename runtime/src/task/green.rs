@@ -9,16 +9,30 @@
 //!               +------- ... `State::notify` returns `WakeAction::Schedule`, to exactly one waker
 //! ```
 //!
-//! A parked task keeps its `Runnable`'s reference, which that waker takes over.
-//!
 //! A started stack is never unwound or freed from outside, since it may hold JIT frames and others
-//! may borrow from it. The registry keeps every unfinished task alive.
+//! may borrow from it. The registry keeps every unfinished task alive, so a `Runnable` is not counted.
+//!
+//! # Relays
+//!
+//! Setting the thread pointer costs as much as the rest of a switch. So where it can, a worker goes
+//! from one task's thread-locals straight to the next one's:
+//!
+//! ```text
+//!   under A's:   A gives way    the worker takes B from its queues
+//!   under B's:                                    it parks or queues A    B runs
+//! ```
+//!
+//! Another worker may resume A as soon as it has been parked or queued, and by then this one has left
+//! A's thread-locals. So two threads never share any, not even in a signal handler.
 #![allow(unsafe_code)]
 
 use super::panic_count::SetAside;
 use super::state::{Mark, WakeAction};
-use super::{Carrier, Kind, Route, Task, current};
+use super::{Carrier, Kind, Route, Schedule, Task, current};
 use crate::stack::Stack;
+use crate::support::per_thread::PerThread;
+use crate::sys::thread_state::out_of_line;
+use crate::sys::{Descriptor, LentThread};
 use corosensei::CoroutineResult;
 use corosensei::stack::{Stack as _, StackPointer};
 use std::cell::{Cell, UnsafeCell};
@@ -26,12 +40,12 @@ use std::mem::ManuallyDrop;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::{AcqRel, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::task::{RawWaker, RawWakerVTable, Wake, Waker};
 
 /// Why a task leaves its stack.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Suspend {
+pub(super) enum Suspend {
     Yield,
     Park,
     /// A park until another task ends.
@@ -71,6 +85,9 @@ pub(super) struct Coroutine {
     stack: UnsafeCell<Option<ManuallyDrop<Stack>>>,
     /// Likewise. Present while a task that shares its thread-locals is suspended as it unwinds.
     panics: UnsafeCell<Option<ManuallyDrop<Box<SetAside>>>>,
+    /// Whether a waker has left its reference for the task's next one, which saves counting down and
+    /// up again. Belongs to the holder of the `Runnable`, and to the task while it runs.
+    has_spare_reference: Cell<bool>,
 }
 
 // SAFETY: each field has one user at a time, as said above, and handing over a `Runnable`
@@ -81,25 +98,41 @@ unsafe impl Sync for Coroutine {}
 unsafe impl Send for Coroutine {}
 impl std::panic::RefUnwindSafe for Coroutine {}
 
+/// A copy of the registry's reference.
+type Uncounted = ManuallyDrop<Arc<Task>>;
+
+/// # Safety
+///
+/// The result is used only while some counted reference exists.
+#[inline(always)]
+unsafe fn uncounted(task: *const Task) -> Uncounted {
+    // SAFETY: every task is in an `Arc`, whose count is left as it was.
+    ManuallyDrop::new(unsafe { Arc::from_raw(task) })
+}
+
 /// A green task that is ready to run.
-pub(crate) struct Runnable(Arc<Task>);
+pub(crate) struct Runnable(Uncounted);
 
 /// A green task that has left its stack to wait, but that wakers do not yet see as parked.
-pub(crate) struct Parking(Arc<Task>);
+pub(crate) struct Parking(Uncounted);
 
 /// A green task that has left its stack for good.
-pub(crate) struct Finished(Arc<Task>);
+pub(crate) struct Finished(Uncounted);
 
+/// How a turn has ended. It fits in two registers.
 pub(crate) enum Outcome {
     Yielded(Runnable),
-    Parking(Parking, Suspend),
+    Parking(Parking),
+    /// It is parking until another task ends.
+    Joining(Parking),
     Finished(Finished),
 }
 
 impl Runnable {
-    /// Only for the scheduler that has just been given `task` to start, and only once.
-    pub(crate) fn spawned(task: Arc<Task>) -> Runnable {
-        Runnable(task)
+    /// Only for the scheduler that has just listed `task` in its registry, and only once.
+    pub(crate) fn spawned(task: &Arc<Task>) -> Runnable {
+        // SAFETY: the task stays listed until it has ended.
+        Runnable(unsafe { uncounted(Arc::as_ptr(task)) })
     }
 
     #[inline]
@@ -119,10 +152,11 @@ impl Runnable {
         unsafe { (*self.0.coroutine.inner.get()).is_some() }
     }
 
-    /// Starts loading the task's innermost frames into the cache.
+    /// Starts loading the task's innermost frames and its descriptor into the cache.
     #[inline]
-    pub(crate) fn prefetch_stack(&self) {
+    pub(crate) fn prefetch(&self) {
         self.0.frames.prefetch();
+        self.descriptor().inspect(|it| it.prefetch());
     }
 
     /// Prepares a task that has never run.
@@ -144,53 +178,90 @@ impl Runnable {
         }
     }
 
-    /// Runs the task on the calling thread, whose carrier is `carrier`.
     #[inline(always)]
-    pub(crate) fn resume(self, carrier: &Carrier) -> Outcome {
+    fn descriptor(&self) -> Option<&Descriptor> {
+        // SAFETY: `self` is the task's one `Runnable`.
+        unsafe { &*self.0.coroutine.stack.get() }
+            .as_ref()?
+            .descriptor()
+    }
+
+    /// Runs the task on the calling thread, whose carrier is `carrier`.
+    ///
+    /// If it has thread-locals of its own and gives way, `successor` may name a started task for a
+    /// [relay](self#relays), and `file` then gets the first one's outcome. Both run under a task's
+    /// thread-locals, so they must not call the program's code. The last outcome is returned.
+    #[inline(always)]
+    pub(crate) fn resume(
+        self,
+        carrier: &Carrier,
+        mut successor: impl FnMut() -> Option<Runnable>,
+        file: impl Fn(Outcome),
+    ) -> Outcome {
+        if self.descriptor().is_none() {
+            return self.resume_sharing(carrier);
+        }
+        let relay = |thread: &LentThread| {
+            let (mut task, mut previous) = (self, None);
+            loop {
+                let descriptor = task.descriptor().expect("a worker's tasks are all alike");
+                // SAFETY: the descriptor belongs to the stack, which only we may run until the task
+                // is filed. That comes after the next `enter`, or after the loan.
+                unsafe { descriptor.enter(thread) };
+                if let Some(outcome) = previous {
+                    out_of_line(|| file(outcome));
+                }
+                let outer = thread.replace_task(Arc::as_ptr(&task.0).cast());
+                let outcome = task.switch_in(carrier);
+                thread.replace_task(outer);
+                if !matches!(outcome, Outcome::Finished(_))
+                    && let Some(next) = out_of_line(&mut successor)
+                {
+                    (task, previous) = (next, Some(outcome));
+                } else {
+                    return outcome;
+                }
+            }
+        };
+        // SAFETY: a worker is a real thread, and `relay` itself uses no thread-local.
+        unsafe { LentThread::with(relay) }
+    }
+
+    /// [`resume`](Runnable::resume) for a task that shares its worker's thread-locals.
+    #[inline(always)]
+    fn resume_sharing(self, carrier: &Carrier) -> Outcome {
+        let (task, panics) = (Arc::as_ptr(&self.0), self.0.coroutine.panics.get());
+        // SAFETY: the task's one `Runnable` stays with us, as an `Outcome`, until this returns.
+        let (task, panics) = unsafe { (uncounted(task), &mut *panics) };
+        current::run_as(&task, || {
+            if panics.is_some() {
+                drop(panics.take().map(ManuallyDrop::into_inner));
+            }
+            let outcome = self.switch_in(carrier);
+            if let Some(taken) = SetAside::take() {
+                *panics = Some(ManuallyDrop::new(taken));
+            }
+            outcome
+        })
+    }
+
+    /// The switch itself. On this side it uses no thread-local.
+    #[inline(always)]
+    fn switch_in(self, carrier: &Carrier) -> Outcome {
         let task = self.0;
         let is_at_home = task.affinity.is_bound() && task.affinity.home() == carrier.worker.into();
         assert!(
-            is_at_home || task.affinity.kind() == Kind::Migrating,
+            task.affinity.kind() == Kind::Migrating || is_at_home,
             "a pinned task has left its worker"
         );
         // SAFETY: the task's one `Runnable` was just consumed, and no other exists before
         // `Parking::commit`.
-        let (slot, stack, panics) = unsafe {
-            let Coroutine {
-                inner,
-                stack,
-                panics,
-                ..
-            } = &task.coroutine;
-            (&mut *inner.get(), &*stack.get(), &mut *panics.get())
-        };
-        let (Some(inner), Some(stack)) = (&mut *slot, stack) else {
-            unreachable!("a task is given a stack before it runs");
-        };
-        let outcome = current::run_as(&task, || match stack.descriptor() {
-            // SAFETY: the descriptor belongs to the stack, which only we may run, and a worker is a
-            // real thread. On this side of the switch a resume uses no thread-local.
-            Some(descriptor) => unsafe { descriptor.run(|| inner.resume(())) },
-            None => {
-                if panics.is_some() {
-                    drop(panics.take().map(ManuallyDrop::into_inner));
-                }
-                let outcome = inner.resume(());
-                if let Some(taken) = SetAside::take() {
-                    *panics = Some(ManuallyDrop::new(taken));
-                }
-                outcome
-            }
-        });
-        match outcome {
+        let inner = unsafe { &mut *task.coroutine.inner.get() }.as_mut();
+        match inner.expect("a task that runs has a stack").resume(()) {
             CoroutineResult::Yield(Suspend::Yield) => Outcome::Yielded(Runnable(task)),
-            CoroutineResult::Yield(why) => Outcome::Parking(Parking(task), why),
-            CoroutineResult::Return(()) => {
-                // SAFETY: it has returned, so this unwinds nothing, and it is not used again.
-                unsafe { ManuallyDrop::drop(inner) };
-                *slot = None;
-                Outcome::Finished(Finished(task))
-            }
+            CoroutineResult::Yield(Suspend::Park) => Outcome::Parking(Parking(task)),
+            CoroutineResult::Yield(Suspend::Join) => Outcome::Joining(Parking(task)),
+            CoroutineResult::Return(()) => Outcome::Finished(Finished(task)),
         }
     }
 }
@@ -201,30 +272,59 @@ impl Runnable {
 pub(crate) struct RunNext(AtomicPtr<Task>);
 
 impl RunNext {
-    /// Cheaper than `swap`, for a slot that is known to be empty.
+    /// Exact for the one thread that fills it, if the answer is yes.
     #[inline]
-    pub(crate) fn fill(&self, task: Runnable) {
-        self.0.store(Arc::into_raw(task.0).cast_mut(), Release);
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.load(Relaxed).is_null()
+    }
+
+    /// Only one thread may call this. Returns the task that was there.
+    #[inline]
+    pub(crate) fn replace(&self, task: Runnable) -> Option<Runnable> {
+        let old = self.take();
+        if old.is_none() {
+            task.prefetch();
+        }
+        self.0.store(Arc::as_ptr(&task.0).cast_mut(), Release);
+        old
     }
 
     #[inline]
-    pub(crate) fn swap(&self, task: Option<Runnable>) -> Option<Runnable> {
-        let new = task.map_or(ptr::null(), |task| Arc::into_raw(task.0));
-        let old = self.0.swap(new.cast_mut(), AcqRel);
+    pub(crate) fn take(&self) -> Option<Runnable> {
+        if self.is_empty() {
+            return None;
+        }
+        let old = self.0.swap(ptr::null_mut(), Acquire);
         // SAFETY: the slot holds only what was a `Runnable`, and the swap gives it to one thread.
-        (!old.is_null()).then(|| Runnable(unsafe { Arc::from_raw(old) }))
+        (!old.is_null()).then(|| Runnable(unsafe { uncounted(old) }))
     }
 }
 
 impl Finished {
+    #[inline]
+    pub(crate) fn task(&self) -> &Task {
+        &self.0
+    }
+
+    /// Gives the task's stack to `free`, and then publishes its end.
     #[inline(always)]
-    pub(crate) fn into_parts(self) -> (Arc<Task>, Stack) {
+    pub(crate) fn finish(self, free: impl FnOnce(Stack)) {
+        let coroutine = &self.0.coroutine;
         // SAFETY: this stands for the task's one `Runnable`.
-        let stack = unsafe { (*self.0.coroutine.stack.get()).take() }.expect("it has just run");
+        let parts = unsafe {
+            (*coroutine.inner.get())
+                .take()
+                .zip((*coroutine.stack.get()).take())
+        };
+        let (inner, stack) = parts.expect("it has just run");
+        // It has returned, so this unwinds nothing.
+        drop(ManuallyDrop::into_inner(inner));
         if self.0.vm.has_hooks() {
             stack.unpoison();
         }
-        (self.0, ManuallyDrop::into_inner(stack))
+        free(ManuallyDrop::into_inner(stack));
+        drop(self.0.take_spare_reference());
+        super::cache::recycle(Task::finish(&self.0));
     }
 }
 
@@ -233,8 +333,7 @@ impl Parking {
     #[inline]
     pub(crate) fn commit(self) -> Option<Runnable> {
         crate::support::fault::edge();
-        let task = ManuallyDrop::new(self.0);
-        (!task.state.park()).then(|| Runnable(ManuallyDrop::into_inner(task)))
+        (!self.0.state.park()).then_some(Runnable(self.0))
     }
 }
 
@@ -255,27 +354,62 @@ impl Task {
     /// Ends the task's current park, or else its next, setting `mark` first.
     #[inline]
     pub(crate) fn notify(self: &Arc<Self>, mark: Option<Mark>, route: Route) {
+        if let Some(runnable) = self.claim(mark) {
+            self.green_scheduler().schedule(runnable, route);
+        }
+    }
+
+    /// [`notify`](Task::notify) for a waker that is used up.
+    #[inline]
+    fn notify_and_drop(self: Arc<Self>, route: Route) {
+        let Some(runnable) = self.claim(None) else {
+            return;
+        };
+        let scheduler = ptr::from_ref(self.green_scheduler());
+        let is_on_worker = |carrier: &Arc<Carrier>| carrier.scheduler == scheduler.addr();
+        if Carrier::with_current(|carrier| carrier.is_some_and(is_on_worker))
+            && !self.coroutine.has_spare_reference.replace(true)
+        {
+            std::mem::forget(self);
+        }
+        // SAFETY: the task may end during this call. Then the scheduler is kept alive by `self`, or
+        // else by the caller's worker.
+        unsafe { &*scheduler }.schedule(runnable, route);
+    }
+
+    /// All of a wake but the queueing of a green task.
+    #[inline(always)]
+    fn claim(self: &Arc<Self>, mark: Option<Mark>) -> Option<Runnable> {
         match self.state.notify(mark) {
             WakeAction::Nothing => {}
-            WakeAction::Schedule => {
-                // SAFETY: `Parking::commit` left a reference, and this action comes once for each park.
-                let runnable = Runnable(unsafe { ptr::read(self) });
-                let scheduler = self.scheduler().expect("a green task has a scheduler");
-                scheduler.schedule(runnable, route);
-            }
+            // SAFETY: a parked task is listed, and this action comes once for each park.
+            WakeAction::Schedule => return Some(Runnable(unsafe { uncounted(Arc::as_ptr(self)) })),
             WakeAction::Unblock => self.unblock(),
         }
+        None
+    }
+
+    #[inline(always)]
+    fn green_scheduler(&self) -> &(dyn Schedule + 'static) {
+        self.scheduler().expect("a green task has a scheduler")
+    }
+
+    /// For the task itself, or whoever has its `Runnable`.
+    #[inline]
+    fn take_spare_reference(self: &Arc<Self>) -> Option<Arc<Task>> {
+        let has_one = self.coroutine.has_spare_reference.replace(false);
+        // SAFETY: a waker has left this reference, and the flag gives it out once.
+        has_one.then(|| unsafe { ptr::read(self) })
+    }
+
+    /// A reference to the calling task, for a waker.
+    #[inline]
+    pub(crate) fn current_for_waker() -> Arc<Task> {
+        current::with_task(|task| task.take_spare_reference().unwrap_or_else(|| task.clone()))
     }
 
     /// A waker that takes [`Route::InTurn`].
     pub(crate) fn into_waker_in_turn(self: Arc<Self>) -> Waker {
-        /// # Safety
-        ///
-        /// `data` is from `Arc::<Task>::into_raw`, and its reference has not been given back.
-        unsafe fn borrow(data: *const ()) -> ManuallyDrop<Arc<Task>> {
-            // SAFETY: the caller's promise.
-            ManuallyDrop::new(unsafe { Arc::from_raw(data.cast()) })
-        }
         // SAFETY (all four): a waker's data is the pointer made below, and owns one reference.
         #[expect(
             clippy::undocumented_unsafe_blocks,
@@ -284,13 +418,13 @@ impl Task {
         static TABLE: RawWakerVTable = RawWakerVTable::new(
             |data| {
                 RawWaker::new(
-                    Arc::into_raw(Arc::clone(&*unsafe { borrow(data) })).cast(),
+                    Arc::into_raw(Arc::clone(&*unsafe { uncounted(data.cast()) })).cast(),
                     &TABLE,
                 )
             },
-            |data| ManuallyDrop::into_inner(unsafe { borrow(data) }).notify(None, Route::InTurn),
-            |data| unsafe { borrow(data) }.notify(None, Route::InTurn),
-            |data| drop(ManuallyDrop::into_inner(unsafe { borrow(data) })),
+            |data| unsafe { Arc::<Task>::from_raw(data.cast()) }.notify_and_drop(Route::InTurn),
+            |data| unsafe { uncounted(data.cast()) }.notify(None, Route::InTurn),
+            |data| drop(unsafe { Arc::<Task>::from_raw(data.cast()) }),
         );
         // SAFETY: the table counts references as `Arc` does, and `Task` is `Send` and `Sync`.
         unsafe { Waker::new(Arc::into_raw(self).cast(), &TABLE) }
@@ -299,7 +433,7 @@ impl Task {
 
 impl Wake for Task {
     fn wake(self: Arc<Self>) {
-        self.notify(None, Route::ToWaker);
+        self.notify_and_drop(Route::ToWaker);
     }
 
     fn wake_by_ref(self: &Arc<Self>) {

@@ -6,6 +6,7 @@ use crate::support::fault;
 use crate::support::panics::contain_panic;
 use crate::support::short_lock::ShortLock;
 use crate::wait_queue::{Ticket, WaitQueue, Wakers};
+use std::sync::Arc;
 use std::task::Waker;
 
 #[derive(Default)]
@@ -64,14 +65,15 @@ impl Task {
         drop((first, other));
     }
 
-    /// Publishes the end of a task that is off its stack for good.
+    /// Publishes the end of a task that is off its stack for good. `self` may be the registry's
+    /// reference, so this returns one that is the caller's own.
     #[inline]
-    pub(crate) fn finish(&self) {
+    pub(crate) fn finish(self: &Arc<Self>) -> Arc<Task> {
         let scheduler = self.scheduler().expect("only spawned tasks finish");
         self.parker.cancel_timer();
         // A result that holds an embedder's pointer stays listed until it is joined.
         let stays_listed = !self.vm.root().is_null();
-        scheduler.task_ended(self, stays_listed);
+        let reference = scheduler.task_ended(self, stays_listed);
         fault::edge();
         let before = self.state.set(Mark::Done);
         if stays_listed && before.has(Mark::Released) {
@@ -87,6 +89,7 @@ impl Task {
                 .for_each(|first| contain_panic(|| first.wake()));
             others.into_iter().for_each(Wakers::wake_contained);
         }
+        reference
     }
 
     /// The join handle is gone. Returns how far the task had come.

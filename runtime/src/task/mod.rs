@@ -36,7 +36,6 @@ pub(crate) mod state;
 mod vm;
 
 pub(crate) use affinity::Kind;
-pub(crate) use cache::recycle;
 pub(crate) use carrier::Carrier;
 pub(crate) use counters::{Counter, Counters};
 pub(crate) use group::Group;
@@ -97,7 +96,7 @@ impl Task {
 
     /// The scheduler that runs the task. A plain thread has none.
     #[inline]
-    pub(crate) fn scheduler(&self) -> Option<&dyn Schedule> {
+    pub(crate) fn scheduler(&self) -> Option<&(dyn Schedule + 'static)> {
         self.scheduler.as_deref().map(SchedulerRef::get)
     }
 }

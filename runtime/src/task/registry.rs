@@ -97,15 +97,17 @@ impl Registry {
         admission
     }
 
-    /// Counts a task's end. If the runtime is closing, returns how many tasks remain.
+    /// Counts a task's end. Returns a reference to it and, if the runtime is closing, how many remain.
     #[inline]
-    pub(crate) fn end(&self, task: &Task, stays_listed: bool) -> Option<usize> {
+    pub(crate) fn end(&self, task: &Arc<Task>, stays_listed: bool) -> (Arc<Task>, Option<usize>) {
         let mut list = self.shard_of(task).lock();
         list.live -= 1;
-        if !stays_listed {
-            list.remove(task);
-        }
-        list.closed.then(|| self.remaining.fetch_sub(1, AcqRel) - 1)
+        let reference = match stays_listed {
+            true => task.clone(),
+            false => list.remove(task),
+        };
+        let remaining = list.closed.then(|| self.remaining.fetch_sub(1, AcqRel) - 1);
+        (reference, remaining)
     }
 
     /// Removes a task that stayed listed after its end.

@@ -24,7 +24,8 @@ pub(crate) trait Schedule: Send + Sync {
     fn schedule(&self, task: Runnable, route: Route);
 
     /// A task has left its stack for good. If it `stays_listed`, it leaves the registry later.
-    fn task_ended(&self, task: &Task, stays_listed: bool);
+    /// The result keeps it alive meanwhile.
+    fn task_ended(&self, task: &Arc<Task>, stays_listed: bool) -> Arc<Task>;
 
     /// A task of the thread backend has begun a turn, which the monitor must time.
     fn wake_monitor(&self);
@@ -70,7 +71,12 @@ impl SchedulerRef {
     }
 
     #[inline]
-    pub(super) fn get(&self) -> &dyn Schedule {
+    pub(super) fn address(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    #[inline]
+    pub(super) fn get(&self) -> &(dyn Schedule + 'static) {
         &*self.0
     }
 }

@@ -55,7 +55,6 @@ pub(crate) struct Settings {
     pub(crate) has_hooks: bool,
     pub(crate) interception: Setting,
     pub(crate) stack_size: usize,
-    pub(crate) scheduler: Option<Arc<SchedulerRef>>,
 }
 
 impl Task {
@@ -66,6 +65,7 @@ impl Task {
         options: &mut Options,
         site: &'static Location<'static>,
         settings: Settings,
+        scheduler: Option<Arc<SchedulerRef>>,
     ) -> Task {
         Task {
             state: State::new(),
@@ -73,7 +73,7 @@ impl Task {
             affinity: Affinity::new(settings.kind),
             call_site: options.call_site,
             stack_size: settings.stack_size as u32,
-            scheduler: settings.scheduler,
+            scheduler,
             id,
             limits: Limits::new(options.deadline.unwrap_or(Deadline::NEVER)),
             last_wait: LastWait::none(),
@@ -142,7 +142,7 @@ impl Task {
 
     /// Ends a task that could not be given a stack. Its joiner gets the error as a panic message.
     #[cold]
-    pub(crate) fn fail(&self, error: &io::Error) {
+    pub(crate) fn fail(self: &Arc<Self>, error: &io::Error) {
         let message = format!("{} could not start: {error}", self.label());
         contain_panic(|| eprintln!("sapwood: {message}"));
         self.call_closure(Some(message));
@@ -166,13 +166,13 @@ pub(super) fn plain_thread(name: Option<&str>) -> Task {
         has_hooks: false,
         interception: Setting::default(),
         stack_size: 0,
-        scheduler: None,
     };
     Task::new(
         ThreadId::unique(),
         &mut options,
         Location::caller(),
         settings,
+        None,
     )
 }
 
@@ -186,12 +186,15 @@ impl Unstarted {
         options: &mut Options,
         site: &'static Location<'static>,
         settings: Settings,
+        scheduler: &Arc<SchedulerRef>,
     ) -> Unstarted {
-        let (id, memory) = Carrier::with_current(|carrier| match carrier {
-            Some(carrier) => (carrier.next_id(), carrier.cache.take()),
-            None => (ThreadId::unique(), TaskMemory::new()),
+        let (id, remains) = Carrier::with_current(|carrier| match carrier {
+            Some(own) if own.scheduler == scheduler.address() => (own.next_id(), own.cache.take()),
+            _ => (ThreadId::unique(), None),
         });
-        let task = memory.fill(Task::new(id, options, site, settings));
+        let (memory, scheduler) =
+            remains.unwrap_or_else(|| (TaskMemory::new(), Some(scheduler.clone())));
+        let task = memory.fill(Task::new(id, options, site, settings, scheduler));
         if task.groups.member_of().is_some_and(Group::is_cancelled) {
             task.state.set(Mark::Cancelled);
         }

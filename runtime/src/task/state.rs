@@ -3,23 +3,26 @@
 //! ```text
 //!   parker                                   waker
 //!   1. sees that its event has not come      1. makes the event visible
-//!   2. leaves its stack (green only)         2. sets NOTIFIED
-//!   3. sets PARKED or BLOCKED
+//!   2. leaves its stack (green only)         2. clears PARKED or BLOCKED,
+//!   3. sets PARKED or BLOCKED                   or else sets NOTIFIED
 //! ```
 //!
 //! Both last steps are read-modify-writes of this word, so one comes second and sees the other's
 //! bit. That side, and only that side, makes the task run again. A green task's worker sets
 //! `PARKED` after the switch, so nobody can resume a stack that is still in use. On resuming, the
-//! task clears the bits with `Acquire`, and so sees the event of every wake that it swallows.
+//! task clears any bits that are left with `Acquire`, and so sees the event of every wake that it
+//! swallows. Usually none are, which saves it a write.
 
 use crate::support::prim::{AtomicU32, Ordering::*};
 
-/// A wake has come since the task last resumed from a park.
+/// A wake has found the task not waiting, since it last resumed from a park.
 pub(super) const NOTIFIED: u32 = 1;
 /// The task is off its stack. Without `NOTIFIED`, it is in no run queue either.
 pub(super) const PARKED: u32 = 1 << 1;
 /// The task's OS thread is asleep, or about to be. Never set together with `PARKED`.
 pub(super) const BLOCKED: u32 = 1 << 2;
+
+const WAKE_BITS: u32 = NOTIFIED | PARKED | BLOCKED;
 
 /// A lasting fact about a task, kept beside the wake protocol's bits.
 #[derive(Clone, Copy)]
@@ -62,13 +65,14 @@ impl Snapshot {
     }
 
     /// Whether the task waits and no wake is on its way.
+    #[inline]
     pub(crate) fn is_parked(self) -> bool {
         self.action() != WakeAction::Nothing
     }
 
     #[inline]
     fn action(self) -> WakeAction {
-        match self.0 & (NOTIFIED | PARKED | BLOCKED) {
+        match self.0 & WAKE_BITS {
             PARKED => WakeAction::Schedule,
             BLOCKED => WakeAction::Unblock,
             _ => WakeAction::Nothing,
@@ -91,8 +95,13 @@ impl State {
     /// Wakes the task, setting `mark` in the same step.
     #[inline]
     pub(crate) fn notify(&self, mark: Option<Mark>) -> WakeAction {
-        let bits = NOTIFIED | mark.map_or(0, |mark| mark as u32);
-        Snapshot(self.0.fetch_or(bits, AcqRel)).action()
+        let mark = mark.map_or(0, |mark| mark as u32);
+        let wake = |word| match Snapshot(word).is_parked() {
+            true => Some(word & !WAKE_BITS | mark),
+            false => Some(word | NOTIFIED | mark),
+        };
+        let (Ok(before) | Err(before)) = self.0.fetch_update(AcqRel, Relaxed, wake);
+        Snapshot(before).action()
     }
 
     /// The task has left its stack. False if a wake came first: the caller must schedule it.
@@ -109,7 +118,9 @@ impl State {
     /// The task runs again after `park` or `block`.
     #[inline]
     pub(crate) fn resumed(&self) {
-        self.0.fetch_and(!(NOTIFIED | PARKED | BLOCKED), Acquire);
+        if self.load().0 & WAKE_BITS != 0 {
+            self.0.fetch_and(!WAKE_BITS, Acquire);
+        }
     }
 
     /// Sets `mark` and returns the word as it was.

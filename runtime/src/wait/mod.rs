@@ -221,12 +221,12 @@ impl Wait {
 /// Wakes the caller. A migrating task moves to its waker's worker and runs next there.
 #[inline]
 pub(crate) fn waker() -> Waker {
-    with_task(|task| Waker::from(task.clone()))
+    Waker::from(Task::current_for_waker())
 }
 
 /// Wakes the caller behind the tasks that are ready. For locks, whose waker carries on running.
 pub(crate) fn waker_in_turn() -> Waker {
-    with_task(|task| task.clone().into_waker_in_turn())
+    Task::current_for_waker().into_waker_in_turn()
 }
 
 /// Charges the caller for one operation that did not wait, and yields when its turn is used up.

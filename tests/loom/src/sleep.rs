@@ -1,5 +1,4 @@
-//! A worker's sleep against a submit. The queue is a flag with the orderings of crossbeam-deque's
-//! push and `is_empty`: a release store and an acquire load.
+//! A worker's sleep against a submit. A flag stands for a queue's length, which is relaxed too.
 
 #[path = "../../../runtime/src/scheduler/sleep.rs"]
 #[allow(dead_code)]
@@ -17,7 +16,7 @@ fn submit<T: 'static>(
 ) -> thread::JoinHandle<bool> {
     let shared = shared.clone();
     thread::spawn(move || {
-        shared.1.store(true, Release);
+        shared.1.store(true, Relaxed);
         announce(&shared.0)
     })
 }
@@ -29,7 +28,7 @@ fn the_last_searcher_sees_the_work_or_is_woken() {
         shared.0.search_began();
         let submitter = submit(&shared, |sleep| sleep.work_queued().is_some());
         shared.0.search_failed(0);
-        let saw_work = shared.1.load(Acquire);
+        let saw_work = shared.1.load(Relaxed);
         assert!(submitter.join().unwrap() || saw_work);
     });
 }
@@ -42,7 +41,7 @@ fn a_searcher_that_finds_other_work_does_not_strand_a_submit() {
         shared.0.search_failed(1);
         shared.0.search_began();
         let submitter = submit(&shared, |sleep| sleep.work_queued().is_some());
-        let passed_on = shared.0.search_succeeded() && shared.1.load(Acquire);
+        let passed_on = shared.0.search_succeeded() && shared.1.load(Relaxed);
         assert!(submitter.join().unwrap() || passed_on);
     });
 }
@@ -53,7 +52,7 @@ fn a_worker_sees_its_mail_or_is_woken() {
         let shared = Arc::new((SleepFlag::default(), AtomicBool::new(false)));
         let submitter = submit(&shared, SleepFlag::work_queued);
         shared.0.prepare_to_sleep();
-        let saw_mail = shared.1.load(Acquire);
+        let saw_mail = shared.1.load(Relaxed);
         assert!(submitter.join().unwrap() || saw_mail);
     });
 }

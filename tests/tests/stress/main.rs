@@ -33,8 +33,6 @@ struct Holdings {
 
 impl Holdings {
     fn now() -> Holdings {
-        // The run queues' old buffers are freed only when somebody collects them.
-        (0..64).for_each(|_| crossbeam_epoch::pin().flush());
         Holdings {
             descriptors: std::fs::read_dir("/dev/fd").unwrap().count(),
             stack_kib: mapped_stack_kib(),

@@ -5,7 +5,7 @@
 //! each assumption by what glibc's public calls say.
 
 use super::next::{self, look_up};
-use super::{Descriptor, arch, setxid};
+use super::{Descriptor, LentThread, arch, setxid};
 use crate::sys::thread_state::expose_to_signal_handlers;
 use crate::sys::{Mapping, at_thread_exit, page_size};
 use libc::c_int;
@@ -124,7 +124,12 @@ impl Glibc {
 
         let destroyed = Arc::new(AtomicBool::new(false));
         // SAFETY: we alone have the descriptor, and `probe` is never inlined.
-        let probed = unsafe { descriptor.run(|| self.probe(id, destroyed.clone())) };
+        let probed = unsafe {
+            LentThread::with(|thread| {
+                descriptor.enter(thread);
+                self.probe(id, destroyed.clone())
+            })
+        };
         let retiring = descriptor
             .retire()
             .map_err(|_| io::Error::last_os_error())?;

@@ -2,13 +2,13 @@
 //!
 //! ```text
 //!   pthread_create --> a thread --leaves--> hollow --retire--> a thread --ends--> plain memory
-//!                                           |    ^
-//!                                           +run-+
+//!                                           |     ^
+//!                                           +enter+
 //! ```
 
 use super::{Glibc, arch};
 use crate::sys::thread::{ThreadStack, start_raw_thread};
-use crate::sys::thread_state::{STATE, ThreadState, expose_to_signal_handlers};
+use crate::sys::thread_state::{STATE, ThreadState, Word, expose_to_signal_handlers, out_of_line};
 use crate::sys::{interpose, keep_loaded};
 use libc::{c_int, c_void};
 use std::cell::Cell;
@@ -58,7 +58,7 @@ impl Header {
 #[must_use]
 pub(crate) struct Descriptor(NonNull<Header>);
 
-// SAFETY: no thread has the descriptor, and `run` asks its caller to see that only one uses it.
+// SAFETY: no thread has the descriptor, and `enter` asks its caller to see that only one uses it.
 unsafe impl Send for Descriptor {}
 // SAFETY: as above.
 unsafe impl Sync for Descriptor {}
@@ -193,22 +193,26 @@ impl Descriptor {
         self.header().stack_pointer.get() & !63
     }
 
-    /// Calls `switch` under this descriptor.
+    /// Starts loading the page that holds the descriptor into the cache.
+    #[inline]
+    pub(crate) fn prefetch(&self) {
+        crate::sys::prefetch(self.0.addr().get());
+    }
+
+    /// Has `thread`, which is the caller's, run under this descriptor from now on.
     ///
     /// # Safety
     ///
-    /// No other thread is using the descriptor, and the caller is not running under a hollow one.
-    /// `switch` uses thread-locals only on another stack or in functions that are never inlined.
+    /// No other thread uses the descriptor until this one has entered another, or its loan has ended.
     #[inline(always)]
-    pub(crate) unsafe fn run<R>(&self, switch: impl FnOnce() -> R) -> R {
+    pub(crate) unsafe fn enter(&self, thread: &LentThread) {
         let header = self.header();
-        STATE.with(|own| {
-            own.pointer.set(arch::thread_pointer());
-            // SAFETY: the state is a thread-local of the descriptor, which nobody else is using.
-            unsafe { (*header.state.get()).worker.set(own) };
-        });
-        // SAFETY: the caller's promise.
-        unsafe { under(header.pointer.get(), switch) }
+        // SAFETY: the state is a thread-local of the descriptor, which nobody else is using. Whoever
+        // has a `LentThread` uses no thread-local.
+        unsafe {
+            (*header.state.get()).worker.set(thread.0);
+            arch::set_thread_pointer(header.pointer.get());
+        }
     }
 
     /// Starts the thread that runs the destructors of the descriptor's thread-locals and keys, on the
@@ -259,17 +263,42 @@ impl Retiring {
     }
 }
 
-/// Calls `f` with the thread pointer set to `pointer`.
+/// The calling thread, while it may [enter](Descriptor::enter) descriptors.
+pub(crate) struct LentThread(*const ThreadState);
+
+impl LentThread {
+    /// Calls `f`, and then gives the thread its own descriptor back.
+    ///
+    /// # Safety
+    ///
+    /// The caller is not running under a hollow descriptor. `f` uses thread-locals only on another
+    /// stack or through [`out_of_line`].
+    #[inline(always)]
+    pub(crate) unsafe fn with<R>(f: impl FnOnce(&LentThread) -> R) -> R {
+        let thread = STATE.with(|own| {
+            own.pointer.set(arch::thread_pointer());
+            LentThread(own)
+        });
+        restoring_pointer(
+            #[inline(always)]
+            || f(&thread),
+        )
+    }
+
+    /// Sets the thread's [`Word::Task`] without looking up a thread-local, and returns the old value.
+    #[inline(always)]
+    pub(crate) fn replace_task(&self, task: *const ()) -> *const () {
+        // SAFETY: the state is a thread-local of the calling thread.
+        unsafe { &*self.0 }.word(Word::Task as usize).replace(task)
+    }
+}
+
+/// Calls `f`, which may set the thread pointer, and then sets that back.
 ///
 /// The compiler takes a thread-local's address for a constant, and may work it out anywhere in a
 /// function. So the pointer changes only in this one, which uses none and is never inlined.
-///
-/// # Safety
-///
-/// `pointer` is that of a descriptor which no other thread is using. `f` uses thread-locals only on
-/// another stack or in functions that are never inlined.
 #[inline(never)]
-unsafe fn under<R>(pointer: usize, f: impl FnOnce() -> R) -> R {
+fn restoring_pointer<R>(f: impl FnOnce() -> R) -> R {
     struct Restore(usize);
     impl Drop for Restore {
         #[inline(always)]
@@ -279,8 +308,6 @@ unsafe fn under<R>(pointer: usize, f: impl FnOnce() -> R) -> R {
         }
     }
     let _restore = Restore(arch::thread_pointer());
-    // SAFETY: the caller's promise.
-    unsafe { arch::set_thread_pointer(pointer) };
     f()
 }
 
@@ -296,13 +323,12 @@ pub(crate) fn is_hollow() -> bool {
 
 /// Calls `f` under the descriptor of the kernel thread that the caller is on. `f` must not park.
 pub(crate) fn on_kernel_thread<R>(f: impl FnOnce() -> R) -> R {
-    #[inline(never)]
-    fn apart<R>(f: impl FnOnce() -> R) -> R {
-        f()
-    }
-    match worker_pointer() {
+    let Some(pointer) = worker_pointer() else {
+        return out_of_line(f);
+    };
+    restoring_pointer(|| {
         // SAFETY: the worker is this thread, and its own code is suspended until the task gives way.
-        Some(pointer) => unsafe { under(pointer, || apart(f)) },
-        None => apart(f),
-    }
+        unsafe { arch::set_thread_pointer(pointer) };
+        out_of_line(f)
+    })
 }
