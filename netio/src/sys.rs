@@ -66,13 +66,7 @@ unsafe fn as_uninit(buf: &mut [u8]) -> &mut [MaybeUninit<u8>] {
     unsafe { &mut *(std::ptr::from_mut(buf) as *mut [MaybeUninit<u8>]) }
 }
 
-/// `recv(2)`, which does not wait.
-pub(crate) fn recv(socket: &Socket, buf: &mut [u8], flags: c_int) -> io::Result<usize> {
-    // SAFETY: the kernel writes only initialised bytes.
-    socket.recv_with_flags(unsafe { as_uninit(buf) }, flags | libc::MSG_DONTWAIT)
-}
-
-/// Likewise, with the sender's address.
+/// `recvfrom(2)`, which does not wait.
 pub(crate) fn recv_from(
     socket: &Socket,
     buf: &mut [u8],

@@ -1,9 +1,12 @@
 //! A socket of the kernel's.
+//!
+//! Plain reads and writes go through rustix, since libc's are cancellation points and pay for that.
 
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
+use rustix::net::{RecvFlags, SendFlags};
 use sapwood_runtime::internal::fault::{self, Site};
 use sapwood_runtime::internal::simulation;
 use socket2::SockAddr;
@@ -72,11 +75,11 @@ impl Calls for Kernel {
 
     #[inline]
     fn recv(&self, buf: &mut [u8]) -> io::Result<usize> {
-        sys::recv(&self.0, buf, 0)
+        Ok(rustix::net::recv(&self.0, buf, RecvFlags::DONTWAIT)?.0)
     }
 
     fn peek(&self, buf: &mut [u8]) -> io::Result<usize> {
-        sys::recv(&self.0, buf, libc::MSG_PEEK)
+        Ok(rustix::net::recv(&self.0, buf, RecvFlags::DONTWAIT | RecvFlags::PEEK)?.0)
     }
 
     fn recv_vectored(&self, bufs: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
@@ -85,7 +88,8 @@ impl Calls for Kernel {
 
     #[inline]
     fn send(&self, buf: &[u8]) -> io::Result<usize> {
-        self.0.send_with_flags(buf, sys::SEND_FLAGS)
+        let flags = SendFlags::from_bits_retain(sys::SEND_FLAGS.cast_unsigned());
+        Ok(rustix::net::send(&self.0, buf, flags)?)
     }
 
     fn send_vectored(&self, bufs: &[IoSlice<'_>]) -> io::Result<usize> {

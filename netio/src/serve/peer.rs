@@ -15,6 +15,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use sapwood_runtime::Deadline;
 use sapwood_runtime::future::{Sleep, block_on_within};
+use sapwood_runtime::internal::out_of_line;
 use sapwood_runtime::reactor::Interest;
 
 use super::closer::Closer;
@@ -32,6 +33,7 @@ const SMALL_WRITE: usize = 512;
 pub struct Peer {
     pub(super) socket: Descriptor<Socket>,
     pub(super) closer: Arc<Closer>,
+    is_tcp: bool,
     /// How long it may take none of its output.
     pub write_timeout: Duration,
     output: Output,
@@ -55,6 +57,7 @@ impl Peer {
         Self {
             socket,
             closer,
+            is_tcp,
             write_timeout: LingerOptions::DEFAULT.write_timeout,
             output: Output::default(),
         }
@@ -67,7 +70,7 @@ impl Peer {
 
     /// Reads on behalf of a future.
     pub fn poll_read(&self, cx: &mut Context<'_>, buf: &mut [u8]) -> Poll<io::Result<usize>> {
-        let drained_below = if self.closer.is_tcp { buf.len() } else { 0 };
+        let drained_below = if self.is_tcp { buf.len() } else { 0 };
         (self.socket).poll_read(drained_below, cx, |socket| socket.recv(buf))
     }
 
@@ -121,10 +124,7 @@ impl Peer {
 
     /// How many of those have reached the peer, for all that is known. Makes a system call.
     pub fn acknowledged(&self) -> u64 {
-        let on_tcp = self
-            .closer
-            .is_tcp
-            .then(|| self.socket.get_ref().unacknowledged());
+        let on_tcp = self.is_tcp.then(|| self.socket.get_ref().unacknowledged());
         self.written().saturating_sub(on_tcp.flatten().unwrap_or(0))
     }
 
@@ -166,12 +166,8 @@ impl Peer {
         &self,
         mut poll: impl FnMut(&mut Context<'_>) -> Poll<io::Result<()>>,
     ) -> io::Result<()> {
-        /// Not inlined, so that the address of no thread-local that it uses is kept across a park.
-        #[inline(never)]
-        fn try_once<R>(poll: &mut impl FnMut(&mut Context<'_>) -> R) -> R {
-            poll(&mut Context::from_waker(Waker::noop()))
-        }
-        if let Poll::Ready(outcome) = try_once(&mut poll) {
+        let try_once = || poll(&mut Context::from_waker(Waker::noop()));
+        if let Poll::Ready(outcome) = out_of_line(try_once) {
             return outcome;
         }
         let mut timeout = Sleep::until(Deadline::NEVER);

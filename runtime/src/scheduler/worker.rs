@@ -176,8 +176,8 @@ impl Worker {
         }
         self.count(Counter::LocalWakes);
         // If the waker is likely to compute for long, an idle worker will run the task sooner.
-        let shares =
-            self.remote.long_turns.load(Relaxed) && !task.is_bound() && scheduler.sleep.any_idle();
+        let is_slow = self.remote.long_turns.load(Relaxed) && self.remote.member.running() != 0;
+        let shares = is_slow && !task.is_bound() && scheduler.sleep.any_idle();
         let queues = &self.remote.queues;
         let behind = match route {
             Route::ToWaker if !shares => queues.next.replace(task),

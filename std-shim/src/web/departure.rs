@@ -30,6 +30,12 @@ pub(super) struct Watched {
 }
 
 impl Watched {
+    pub(super) fn begin_request(&self) {
+        (self.progress).store(self.progress.load(Relaxed) + 2, Relaxed);
+        self.is_event_stream.store(false, Relaxed);
+        self.owes_answer.store(true, Relaxed);
+    }
+
     /// Cancels the handler, unless it has answered. What it does after that is its own business.
     pub(super) fn abandon(&self) {
         if self.owes_answer.load(Relaxed) && !self.is_abandoned.swap(true, AcqRel) {

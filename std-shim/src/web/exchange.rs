@@ -11,9 +11,10 @@ use std::sync::atomic::{AtomicBool, AtomicU16, Ordering::Relaxed};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http::header::{RETRY_AFTER, UPGRADE};
+use http::header::RETRY_AFTER;
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Version};
+use hyper::upgrade::OnUpgrade;
 
 use super::budget::Share;
 use super::departure::Watched;
@@ -22,6 +23,7 @@ use super::message::{self, plain_response};
 use super::service::{Service, poll_once};
 use super::{RequestBody, Responder, Response, StreamingRequest};
 use crate::future::block_on_within;
+use crate::io::stderr;
 use crate::{Deadline, WaitError, cancel};
 
 /// A piece of a request's body.
@@ -67,7 +69,7 @@ pub(super) enum Kind {
     Ordinary,
     Head,
     Connect,
-    /// HTTP/1.1 with an `Upgrade` field.
+    /// HTTP/1.1 with an `Upgrade` field, which hyper marks.
     Upgrade,
 }
 
@@ -95,9 +97,7 @@ pub(super) fn run(
     let kind = match head.method {
         Method::HEAD => Kind::Head,
         Method::CONNECT => Kind::Connect,
-        _ if head.version == Version::HTTP_11 && head.headers.contains_key(UPGRADE) => {
-            Kind::Upgrade
-        }
+        _ if head.extensions.get::<OnUpgrade>().is_some() => Kind::Upgrade,
         _ => Kind::Ordinary,
     };
     let exchange = Exchange {
@@ -109,17 +109,11 @@ pub(super) fn run(
         answered: AtomicBool::new(false),
         rejection: AtomicU16::new(0),
     };
-    match message::normalize_request(&mut head, service.limits.head_bytes) {
+    match message::normalize_request(&mut head, length, service.limits.head_bytes) {
         Ok(()) => {
             let request = StreamingRequest::from_parts(head, RequestBody::new(&exchange, length));
             let handler = || (service.handler)(request, Responder::new(&exchange));
-            exchange.tell_watcher(|watched| {
-                watched
-                    .progress
-                    .store(watched.progress.load(Relaxed) + 2, Relaxed);
-                watched.is_event_stream.store(false, Relaxed);
-                watched.owes_answer.store(true, Relaxed);
-            });
+            exchange.tell_watcher(Watched::begin_request);
             let outcome = panic::catch_unwind(AssertUnwindSafe(handler));
             exchange.stop_watching();
             if let Ok(Err(error)) = outcome
@@ -153,7 +147,7 @@ fn report(service: &Service, error: &io::Error) {
         // Quoted, since it may have a client's text in it.
         None => {
             _ = writeln!(
-                crate::io::stderr(),
+                stderr(),
                 "sapwood: a handler failed: {:?}",
                 error.to_string()
             )

@@ -24,7 +24,12 @@ pub(crate) fn plain_response(status: StatusCode) -> Response {
 }
 
 /// Puts a request's head in the form that a handler should see, or returns the status that rejects it.
-pub(super) fn normalize_request(head: &mut Parts, head_bytes: usize) -> Result<(), StatusCode> {
+/// `length` is that of its body, if it is known.
+pub(super) fn normalize_request(
+    head: &mut Parts,
+    length: Option<u64>,
+    head_bytes: usize,
+) -> Result<(), StatusCode> {
     require(target_suits_method(head))?;
     check_host(head)?;
     if head.version == Version::HTTP_2 {
@@ -32,29 +37,20 @@ pub(super) fn normalize_request(head: &mut Parts, head_bytes: usize) -> Result<(
             return Err(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE);
         }
         require(!head.headers.values().any(is_padded))?;
-        join_cookies(&mut head.headers)
-    } else {
+        join_cookies(&mut head.headers)?;
+    } else if length != Some(0) {
         check_expectations(head)?;
-        check_transfer_codings(&head.headers)
+        check_transfer_codings(&head.headers)?;
     }
+    Ok(())
 }
 
 /// As RFC 9113, section 6.5.2, counts it, with the target as one field.
 fn field_section_size(head: &Parts) -> usize {
-    let authority = head
-        .uri
-        .authority()
-        .map_or(0, |authority| authority.as_str().len());
-    let target = authority
-        + head
-            .uri
-            .path_and_query()
-            .map_or(0, |path| path.as_str().len());
-    let sizes = head
-        .headers
-        .iter()
-        .map(|(name, value)| name.as_str().len() + value.len());
-    sizes.chain([target]).map(|size| size + 32).sum()
+    let authority = head.uri.authority().map_or(0, |it| it.as_str().len());
+    let path = head.uri.path_and_query().map_or(0, |it| it.as_str().len());
+    let sizes = (head.headers.iter()).map(|(name, value)| name.as_str().len() + value.len());
+    sizes.chain([authority + path]).map(|size| size + 32).sum()
 }
 
 /// RFC 9110, section 10.1.1. hyper sends `100 Continue` only if that is all that is expected.
@@ -91,11 +87,8 @@ fn check_host(head: &mut Parts) -> Result<(), StatusCode> {
     match (head.version, target, field) {
         (Version::HTTP_11, _, None) | (Version::HTTP_2, None, None | Some("")) => require(false),
         (Version::HTTP_2, Some(target), Some(field)) => {
-            let default_port = if head.uri.scheme_str() == Some("https") {
-                ":443"
-            } else {
-                ":80"
-            };
+            let is_secure = head.uri.scheme_str() == Some("https");
+            let default_port = if is_secure { ":443" } else { ":80" };
             let [target, field] =
                 [target, field].map(|host| host.strip_suffix(default_port).unwrap_or(host));
             require(target.eq_ignore_ascii_case(field))
@@ -113,31 +106,23 @@ fn check_host(head: &mut Parts) -> Result<(), StatusCode> {
 /// `host [":" port]` of RFC 3986. `http::uri::Authority` would allocate, and it allows user
 /// information and any text as a port.
 fn is_host_and_port(text: &str) -> bool {
-    let (host, port) = match text.bytes().rposition(|byte| byte == b':') {
-        Some(colon) if !text.ends_with(']') => (&text[..colon], &text[colon + 1..]),
-        _ => (text, ""),
-    };
-    let literal = host
-        .strip_prefix('[')
-        .and_then(|rest| rest.strip_suffix(']'));
-    let host_is_valid = literal.map_or_else(
-        || is_host_name(host),
-        |literal| {
+    let host = text.trim_end_matches(|it: char| it.is_ascii_digit());
+    let host = host.strip_suffix(':').unwrap_or(text);
+    match host.strip_prefix('[').and_then(|it| it.strip_suffix(']')) {
+        None => is_host_name(host),
+        Some(literal) => {
             let (address, zone) = literal.split_once('%').unwrap_or((literal, ""));
             address.parse::<Ipv6Addr>().is_ok() && is_host_name(zone)
-        },
-    );
-    host_is_valid && port.bytes().all(|byte| byte.is_ascii_digit())
+        }
+    }
 }
 
 fn is_host_name(text: &str) -> bool {
-    let bytes = text.as_bytes();
-    bytes.iter().enumerate().all(|(index, byte)| match byte {
-        b'%' => bytes
-            .get(index + 1..index + 3)
-            .is_some_and(|code| code.iter().all(u8::is_ascii_hexdigit)),
+    let is_code = |code: &[u8]| code.iter().all(u8::is_ascii_hexdigit);
+    text.bytes().enumerate().all(|(at, byte)| match byte {
         b'a'..=b'z' | b'0'..=b'9' | b'.' | b'-' => true,
-        _ => byte.is_ascii_uppercase() || b"_~!$&'()*+,;=".contains(byte),
+        b'%' => text.as_bytes().get(at + 1..at + 3).is_some_and(is_code),
+        _ => byte.is_ascii_uppercase() || b"_~!$&'()*+,;=".contains(&byte),
     })
 }
 

@@ -104,6 +104,7 @@ mod http2;
 mod identity;
 mod idle;
 mod message;
+mod pool;
 mod read_buffer;
 mod request_body;
 mod responder;

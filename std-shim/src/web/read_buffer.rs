@@ -8,20 +8,18 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use parking_lot::Mutex;
-
+use super::pool::Pool;
 use super::transport::Transport;
 
 /// Enough for most requests.
 const SMALL: usize = 1 << 10;
 const LARGE: usize = 128 << 10;
-const MOST_SPARES: usize = 16;
 
 /// A clone of an empty one shares its large buffers. Freed instead, their pages would become part of
 /// idle connections.
 #[derive(Clone, Default)]
 pub(super) struct ReadBuffer {
-    spares: Arc<Mutex<Vec<Box<[u8]>>>>,
+    spares: Arc<Pool<Box<[u8]>, 8>>,
     small: Box<[u8]>,
     large: Option<Box<[u8]>>,
     unread: Range<usize>,
@@ -55,8 +53,7 @@ impl ReadBuffer {
         } else if self.small.is_empty() {
             self.small = vec![0; SMALL].into();
         } else if self.last_read >= SMALL && self.large.is_none() {
-            let spare = self.spares.lock().pop();
-            self.large = spare.or_else(|| Some(vec![0; LARGE].into()));
+            self.large = self.spares.take().or_else(|| Some(vec![0; LARGE].into()));
         }
         let read = transport.poll_read(cx, self.large.as_mut().unwrap_or(&mut self.small));
         match read {
@@ -70,10 +67,7 @@ impl ReadBuffer {
     pub(super) fn release(&mut self) {
         if let Some(large) = self.large.take_if(|_| self.unread.is_empty()) {
             self.unread = 0..0;
-            let mut spares = self.spares.lock();
-            if spares.len() < MOST_SPARES {
-                spares.push(large);
-            }
+            self.spares.give(large);
         }
     }
 }

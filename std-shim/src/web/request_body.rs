@@ -89,10 +89,7 @@ impl<'a> RequestBody<'a> {
         let service = self.exchange.service;
         let limit = service.limits.body_bytes.min(service.budget.total);
         // Before the first read, which invites the body with `100 Continue`.
-        let declared = self
-            .expected
-            .unwrap_or(0)
-            .saturating_add(self.chunk.len() as u64);
+        let declared = (self.chunk.len() as u64).saturating_add(self.expected.unwrap_or(0));
         if declared > limit as u64 {
             return Err(self.too_large(limit));
         } else if declared > service.budget.free() as u64 {

@@ -320,12 +320,14 @@ impl<L: Listener> Server<L> {
         is_streaming: bool,
         handler: impl Fn(StreamingRequest<'_>, Responder<'_>) -> io::Result<()> + Send + Sync + 'static,
     ) -> io::Result<usize> {
+        let by_default = self.limits.body_bytes.saturating_mul(32).max(256 << 20);
         let service = Service {
             handler: Box::new(handler),
             is_streaming,
             on_error: self.accept.error_hook(),
-            budget: Budget::new(self.limits.buffered_bytes()),
+            budget: Budget::new(self.limits.buffered_bytes.unwrap_or(by_default)),
             read_buffer: Default::default(),
+            codecs: Default::default(),
             limits: self.limits,
             shutdown: self.accept.shutdown().clone(),
         };

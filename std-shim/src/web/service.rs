@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use super::budget::Budget;
 use super::departure::Watcher;
+use super::http1::Codec;
+use super::pool::Pool;
 use super::read_buffer::ReadBuffer;
 use super::{Responder, StreamingRequest};
 use crate::serve::{ErrorHook, Peer, Shutdown};
@@ -26,13 +28,6 @@ pub(super) struct Limits {
     pub(super) streams: u32,
 }
 
-impl Limits {
-    pub(super) fn buffered_bytes(&self) -> usize {
-        let default = self.body_bytes.saturating_mul(32).max(256 << 20);
-        self.buffered_bytes.unwrap_or(default)
-    }
-}
-
 type Handler = dyn Fn(StreamingRequest<'_>, Responder<'_>) -> io::Result<()> + Send + Sync;
 
 pub(super) struct Service {
@@ -43,6 +38,7 @@ pub(super) struct Service {
     pub(super) limits: Limits,
     pub(super) budget: Budget,
     pub(super) read_buffer: ReadBuffer,
+    pub(super) codecs: Pool<Box<Codec>, 64>,
     pub(super) shutdown: Shutdown,
 }
 
@@ -54,14 +50,8 @@ impl Service {
     }
 }
 
-/// Makes a call into hyper, h2 or rustls that cannot be inlined into its caller.
-///
-/// Those libraries use thread-locals. Inlined, they could leave the address of one in a frame that
-/// later parks, and a migrating task would then use it on the wrong thread.
-#[inline(never)]
-pub(super) fn out_of_line<R>(call: impl FnOnce() -> R) -> R {
-    call()
-}
+// Every call into hyper, h2 or rustls goes through this, since those libraries use thread-locals.
+pub(super) use sapwood_runtime::internal::out_of_line;
 
 /// Polls out of line, and with nobody to wake.
 pub(super) fn poll_once<R>(poll: impl FnOnce(&mut Context<'_>) -> Poll<R>) -> Poll<R> {

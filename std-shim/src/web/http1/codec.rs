@@ -10,7 +10,8 @@
 //! without their thread-locals the second use could be on another thread's.
 //!
 //! hyper never sees input past the end of a message. What has not been used, such as the start of the
-//! next request or of another protocol, is thus always in the [`ReadBuffer`].
+//! next request or of another protocol, is thus always in the [`ReadBuffer`]. So between two requests a
+//! codec holds nothing of its client's, and may serve any other.
 
 use std::convert::Infallible;
 use std::io::{self, IoSlice};
@@ -89,6 +90,15 @@ pub(super) struct Output {
 }
 
 impl Output {
+    fn append(&mut self, buf: &[u8]) -> usize {
+        if BLANK.as_ptr_range().contains(&buf.as_ptr()) {
+            self.gap = (self.bytes.len(), self.gap.1 + buf.len());
+        } else {
+            self.bytes.extend_from_slice(buf);
+        }
+        buf.len()
+    }
+
     /// Writes it all, with `data` in the gap.
     pub(super) fn poll_flush(
         &mut self,
@@ -112,25 +122,34 @@ impl Output {
     }
 }
 
-pub(super) struct Codec<'a> {
-    hyper: Connection<Port<'a>, Port<'a>>,
+pub(in crate::web) struct Codec {
+    hyper: Connection<Port, Port>,
+    pub(super) desk: Arc<ShortLock<Desk>>,
     /// How hyper ended. It is not polled after that.
     pub(super) outcome: Option<hyper::Result<()>>,
+    /// After HTTP/1.0, hyper would refuse the next head in that version. And the end of a chunked body
+    /// is for hyper to find, so no other client is made to depend on that.
+    pub(super) is_private: bool,
 }
 
-impl<'a> Codec<'a> {
-    pub(super) fn new(desk: &'a ShortLock<Desk>, head_bytes: usize) -> Self {
+impl Codec {
+    #[inline(never)]
+    pub(super) fn new(input: ReadBuffer, head_bytes: usize) -> Box<Self> {
+        let desk = Arc::<ShortLock<Desk>>::default();
+        desk.lock().input = input;
         let hyper = Builder::new()
             .half_close(true)
             .header_read_timeout(None)
             .writev(true)
             .max_header_size(head_bytes)
             .max_buf_size(head_bytes.saturating_add(2 * HYPER_BUFFER))
-            .serve_connection(Port(desk), Port(desk));
-        Self {
+            .serve_connection(Port(desk.clone()), Port(desk.clone()));
+        Box::new(Self {
             hyper,
+            desk,
             outcome: None,
-        }
+            is_private: false,
+        })
     }
 
     /// Has hyper deal with all that is on the desk.
@@ -144,10 +163,10 @@ impl<'a> Codec<'a> {
 }
 
 /// hyper's stream, its service, and the future of each call of that.
-#[derive(Clone, Copy)]
-struct Port<'a>(&'a ShortLock<Desk>);
+#[derive(Clone)]
+struct Port(Arc<ShortLock<Desk>>);
 
-impl hyper::rt::Read for Port<'_> {
+impl hyper::rt::Read for Port {
     fn poll_read(
         self: Pin<&mut Self>,
         _: &mut Context,
@@ -164,15 +183,18 @@ impl hyper::rt::Read for Port<'_> {
     }
 }
 
-impl hyper::rt::Write for Port<'_> {
-    fn poll_write(self: Pin<&mut Self>, _: &mut Context, buf: &[u8]) -> Poll<io::Result<usize>> {
+impl hyper::rt::Write for Port {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context, buf: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(buf)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        _: &mut Context,
+        bufs: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
         let output = &mut self.0.lock().output;
-        if BLANK.as_ptr_range().contains(&buf.as_ptr()) {
-            output.gap = (output.bytes.len(), output.gap.1 + buf.len());
-        } else {
-            output.bytes.extend_from_slice(buf);
-        }
-        Poll::Ready(Ok(buf.len()))
+        Poll::Ready(Ok(bufs.iter().map(|buf| output.append(buf)).sum()))
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
@@ -184,18 +206,18 @@ impl hyper::rt::Write for Port<'_> {
     }
 }
 
-impl hyper::service::Service<http::Request<Incoming>> for Port<'_> {
+impl hyper::service::Service<http::Request<Incoming>> for Port {
     type Response = Response<Outgoing>;
     type Error = Infallible;
     type Future = Self;
 
     fn call(&self, request: http::Request<Incoming>) -> Self {
         self.0.lock().request = Some(request);
-        *self
+        self.clone()
     }
 }
 
-impl Future for Port<'_> {
+impl Future for Port {
     type Output = Result<Response<Outgoing>, Infallible>;
 
     fn poll(self: Pin<&mut Self>, _: &mut Context) -> Poll<Self::Output> {

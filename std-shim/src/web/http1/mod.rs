@@ -11,10 +11,8 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use hyper::body::Incoming;
-use sapwood_runtime::internal::ShortLock;
-
-use self::codec::{Codec, Desk, Extent};
+pub(super) use self::codec::Codec;
+use self::codec::Extent;
 use super::departure::Watched;
 use super::idle::IdleTimer;
 use super::service::Service;
@@ -38,13 +36,13 @@ enum Phase {
 struct Link<'a> {
     transport: &'a dyn Transport,
     service: &'a Service,
-    desk: &'a Arc<ShortLock<Desk>>,
     watched: Option<Arc<Watched>>,
 }
 
 struct Connection<'a> {
     link: Link<'a>,
-    codec: Codec<'a>,
+    /// Borrowed from the pool, from the first byte of a request until no input is left.
+    codec: Option<Box<Codec>>,
     phase: Phase,
     /// The end of the phase. That of a later head is set only if the head is not whole at once.
     deadline: Option<Deadline>,
@@ -56,16 +54,20 @@ struct Connection<'a> {
 
 #[inline(never)]
 pub(super) fn serve(transport: &dyn Transport, service: &Service) -> Ending {
-    let desk = Arc::<ShortLock<Desk>>::default();
-    desk.lock().input = service.read_buffer.clone();
     let watcher = service.watcher(transport.peer());
-    let watched = watcher.as_ref().map(|watcher| watcher.add_caller());
-    let mut connection = Connection::new(Link {
-        transport,
-        service,
-        desk: &desk,
-        watched,
-    });
+    let mut connection = Connection {
+        link: Link {
+            transport,
+            service,
+            watched: watcher.as_ref().map(|watcher| watcher.add_caller()),
+        },
+        codec: None,
+        phase: Phase::Silent,
+        deadline: Some(Deadline::after(service.limits.head_timeout)),
+        last_call: None,
+        drain: service.shutdown.when_requested(),
+        timer: IdleTimer::new(),
+    };
     let served = poll_fn(|cx| {
         if let Poll::Ready(ending) = connection.poll(cx) {
             return Poll::Ready(ending);
@@ -77,27 +79,18 @@ pub(super) fn serve(transport: &dyn Transport, service: &Service) -> Ending {
 }
 
 // Little is inlined into `serve`, so that what an idle connection needs of its stack fits in a page.
-impl<'a> Connection<'a> {
-    #[inline(never)]
-    fn new(link: Link<'a>) -> Box<Self> {
-        Box::new(Self {
-            codec: Codec::new(link.desk, link.service.limits.head_bytes),
-            phase: Phase::Silent,
-            deadline: Some(Deadline::after(link.service.limits.head_timeout)),
-            last_call: None,
-            drain: link.service.shutdown.when_requested(),
-            timer: IdleTimer::new(),
-            link,
-        })
-    }
-
+impl Connection<'_> {
     /// Answers requests, which may park, for as long as they have arrived.
     #[inline(never)]
     fn poll(&mut self, cx: &mut Context) -> Poll<Ending> {
-        loop {
-            let ending = match ready!(self.poll_head(cx)) {
-                Ok(request) => wire::answer(&self.link, &mut self.codec, request),
-                Err(ending) => return Poll::Ready(ending),
+        let service = self.link.service;
+        let new = || Codec::new(service.read_buffer.clone(), service.limits.head_bytes);
+        let mut codec = (self.codec.take().or_else(|| service.codecs.take())).unwrap_or_else(new);
+        let outcome = loop {
+            let ending = match self.poll_head(&mut codec, cx) {
+                Poll::Ready(Ok(())) => wire::answer(&self.link, &mut codec),
+                Poll::Ready(Err(ending)) => break Poll::Ready(ending),
+                Poll::Pending => break Poll::Pending,
             };
             self.link.transport.peer().mark_response_end();
             if let Some(ending) = ending.or(cancel::requested().then_some(Ending::Idle)) {
@@ -106,17 +99,24 @@ impl<'a> Connection<'a> {
             (self.phase, self.deadline) = (Phase::Idle, None);
             self.timer.record_activity();
             sapwood_runtime::reactor::spend_budget();
+        };
+        // Outside a head, reading has stopped only because there was nothing to read.
+        match self.phase == Phase::Head || codec.is_private {
+            true => self.codec = Some(codec),
+            false => service.codecs.give(codec),
         }
+        outcome
     }
 
-    fn poll_head(&mut self, cx: &mut Context) -> Poll<Result<http::Request<Incoming>, Ending>> {
-        let (transport, desk) = (self.link.transport, self.link.desk);
+    /// Ready when a request is on the desk.
+    fn poll_head(&mut self, codec: &mut Codec, cx: &mut Context) -> Poll<Result<(), Ending>> {
         loop {
+            let (transport, desk) = (self.link.transport, &codec.desk);
             let mut held = desk.lock();
-            if let Some(request) = held.request.take() {
+            if held.request.is_some() {
                 held.input.release();
-                return Poll::Ready(Ok(request));
-            } else if self.codec.outcome.is_some() {
+                return Poll::Ready(Ok(()));
+            } else if codec.outcome.is_some() {
                 drop(held);
                 // hyper has answered a malformed request by itself.
                 let flush = |cx: &mut Context| desk.lock().output.poll_flush(transport, cx, &[]);
@@ -144,7 +144,7 @@ impl<'a> Connection<'a> {
             }
             held.offer(Extent::Head);
             drop(held);
-            self.codec.turn();
+            codec.turn();
         }
     }
 
@@ -156,15 +156,13 @@ impl<'a> Connection<'a> {
             _ => Deadline::after(limits.head_timeout),
         });
         let is_draining = Pin::new(&mut self.drain).poll(cx).is_ready();
-        let mut last_call = || {
-            *self
-                .last_call
-                .get_or_insert_with(|| Deadline::after(IN_TRANSIT))
-        };
+        let soon = || Deadline::after(IN_TRANSIT);
         match self.phase {
             // The reactor may have yet to report it.
             Phase::Idle if is_draining && !self.link.transport.has_input() => Deadline::now(),
-            Phase::Idle | Phase::Silent if is_draining => deadline.min(last_call()),
+            Phase::Idle | Phase::Silent if is_draining => {
+                deadline.min(*self.last_call.get_or_insert_with(soon))
+            }
             _ => deadline,
         }
     }

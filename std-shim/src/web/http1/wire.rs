@@ -6,7 +6,6 @@
 use std::error::Error;
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -31,14 +30,14 @@ const MAX_DISCARD: u64 = 256 << 10;
 /// peer sends.
 const STEPS_PER_POLL: usize = 64;
 
-struct Http1<'a, 'link> {
-    link: &'a Link<'link>,
+struct Http1<'a> {
+    link: &'a Link<'a>,
     is_http10: bool,
-    state: Mutex<State<'a, 'link>>,
+    state: Mutex<State<'a>>,
 }
 
-struct State<'a, 'link> {
-    codec: &'a mut Codec<'link>,
+struct State<'a> {
+    codec: &'a mut Codec,
     /// Until it has ended or failed.
     body: Option<Incoming>,
     /// Polling the body now would have hyper write `100 Continue`.
@@ -53,18 +52,16 @@ struct State<'a, 'link> {
     closes: bool,
 }
 
-/// Has `request` answered. Returns how the connection is to end, unless it can go on.
-pub(super) fn answer<'a>(
-    link: &Link<'a>,
-    codec: &mut Codec<'a>,
-    request: http::Request<Incoming>,
-) -> Option<Ending> {
-    let (head, body) = request.into_parts();
+/// Has the request on the desk answered. Returns how the connection is to end, unless it can go on.
+pub(super) fn answer(link: &Link, codec: &mut Codec) -> Option<Ending> {
+    let (head, body) = codec.desk.lock().request.take()?.into_parts();
     let length = body.size_hint().exact();
     let (has_body, is_connect) = (length != Some(0), head.method == Method::CONNECT);
+    let is_http10 = head.version == Version::HTTP_10;
+    codec.is_private = is_http10 || length.is_none();
     let wire = Http1 {
         link,
-        is_http10: head.version == Version::HTTP_10,
+        is_http10,
         state: Mutex::new(State {
             codec,
             body: has_body.then_some(body),
@@ -98,19 +95,19 @@ fn is_worth_discarding(body: &Incoming) -> bool {
     (body.size_hint().exact()).is_some_and(|left| left <= MAX_DISCARD)
 }
 
-impl State<'_, '_> {
-    fn poll_body(&mut self, link: &Link<'_>, cx: &mut Context) -> Poll<io::Result<Chunk>> {
+impl State<'_> {
+    fn poll_body(&mut self, link: &Link, cx: &mut Context) -> Poll<io::Result<Chunk>> {
         let chunk = ready!(self.poll_frame(link, cx));
         if !matches!(chunk, Ok(Chunk::Data(_)))
             || self.body.as_ref().is_some_and(Body::is_end_stream)
         {
             (self.body, self.has_failed) = (None, chunk.is_err());
-            link.desk.lock().input.release();
+            self.codec.desk.lock().input.release();
         }
         Poll::Ready(chunk)
     }
 
-    fn poll_frame(&mut self, link: &Link<'_>, cx: &mut Context) -> Poll<io::Result<Chunk>> {
+    fn poll_frame(&mut self, link: &Link, cx: &mut Context) -> Poll<io::Result<Chunk>> {
         self.invite_body();
         let body = match &mut self.body {
             Some(body) => body,
@@ -134,7 +131,7 @@ impl State<'_, '_> {
                     )),
                 });
             }
-            let mut desk = link.desk.lock();
+            let mut desk = self.codec.desk.lock();
             if !self.has_begun {
                 let _ = desk.output.poll_flush(link.transport, cx, &[]);
             }
@@ -161,7 +158,17 @@ impl State<'_, '_> {
         }
     }
 
-    fn poll_discard(&mut self, link: &Link<'_>, cx: &mut Context) -> Poll<()> {
+    fn poll_upgraded(&self, link: &Link, cx: &mut Context) -> Poll<io::Result<Chunk>> {
+        let input = &mut self.codec.desk.lock().input;
+        let filled = ready!(input.poll_fill(link.transport, cx));
+        filled.map_err(|error| client_fault(error.kind(), error))?;
+        let data = Bytes::copy_from_slice(input.take(usize::MAX));
+        input.release();
+        let chunk = (!data.is_empty()).then_some(Chunk::Data(data));
+        Poll::Ready(Ok(chunk.unwrap_or(Chunk::End(None))))
+    }
+
+    fn poll_discard(&mut self, link: &Link, cx: &mut Context) -> Poll<()> {
         for _ in 0..STEPS_PER_POLL {
             if self.body.is_none() {
                 return Poll::Ready(());
@@ -172,7 +179,7 @@ impl State<'_, '_> {
         Poll::Pending
     }
 
-    fn ignore_body(&mut self, link: &Link<'_>) {
+    fn ignore_body(&mut self, link: &Link) {
         if self.body.is_some() && !std::mem::replace(&mut self.is_ignored, true) {
             // A reader may be waiting for it, and a writer has to start discarding it.
             link.transport.peer().try_again();
@@ -180,9 +187,9 @@ impl State<'_, '_> {
     }
 }
 
-impl Http1<'_, '_> {
+impl Http1<'_> {
     /// Gives hyper the response, with `Connection: close` if no request can follow it.
-    fn put(&self, state: &mut State<'_, '_>, mut response: Response<Outgoing>) {
+    fn put(&self, state: &mut State, mut response: Response<Outgoing>) {
         // hyper does not end a chunked body with trailers that outlasts a response of declared length.
         let is_in_the_way = |body: &Incoming| match state.is_ignored {
             _ if self.is_http10 => true,
@@ -205,7 +212,7 @@ impl Http1<'_, '_> {
             *response.version_mut() = Version::HTTP_10;
         }
         (state.closes, state.has_begun) = (closes, true);
-        self.link.desk.lock().response = Some(response);
+        state.codec.desk.lock().response = Some(response);
     }
 
     /// Has hyper format what `give` leaves for it, and writes that with `data` in its place.
@@ -228,7 +235,12 @@ impl Http1<'_, '_> {
                     return Poll::Ready(Err(errors::misuse(error.to_string())));
                 }
             }
-            let flushed = self.link.desk.lock().output.poll_flush(transport, cx, data);
+            let flushed = state
+                .codec
+                .desk
+                .lock()
+                .output
+                .poll_flush(transport, cx, data);
             if flushed.is_pending() && state.is_ignored {
                 // Many clients read nothing until they have sent everything.
                 let _ = state.poll_discard(self.link, cx);
@@ -242,22 +254,12 @@ impl Http1<'_, '_> {
             false => sent,
         }
     }
-
-    fn poll_upgraded(&self, cx: &mut Context) -> Poll<io::Result<Chunk>> {
-        let input = &mut self.link.desk.lock().input;
-        let filled = ready!(input.poll_fill(self.link.transport, cx));
-        filled.map_err(|error| client_fault(error.kind(), error))?;
-        let data = Bytes::copy_from_slice(input.take(usize::MAX));
-        input.release();
-        let chunk = (!data.is_empty()).then_some(Chunk::Data(data));
-        Poll::Ready(Ok(chunk.unwrap_or(Chunk::End(None))))
-    }
 }
 
-impl Wire for Http1<'_, '_> {
+impl Wire for Http1<'_> {
     fn poll_body(&self, cx: &mut Context) -> Poll<io::Result<Chunk>> {
         match &mut *self.state.lock() {
-            state if state.is_upgraded => self.poll_upgraded(cx),
+            state if state.is_upgraded => state.poll_upgraded(self.link, cx),
             state if state.is_ignored => Poll::Ready(Err(body_discarded())),
             state => state.poll_body(self.link, cx),
         }
@@ -290,8 +292,8 @@ impl Wire for Http1<'_, '_> {
             // The handler may yet read the body, and `100 Continue` cannot follow the head.
             state.invite_body();
         }
-        self.link.desk.lock().chunk = (0, None, false);
-        let body = Outgoing::Streamed(Arc::clone(self.link.desk));
+        state.codec.desk.lock().chunk = (0, None, false);
+        let body = Outgoing::Streamed(state.codec.desk.clone());
         self.put(state, head.map(|()| body));
         state.codec.turn();
         Ok(())
@@ -299,8 +301,8 @@ impl Wire for Http1<'_, '_> {
 
     fn write(&self, data: &[u8]) -> io::Result<()> {
         self.transmit(data, false, |state| match state.is_upgraded {
-            true => self.link.desk.lock().output.gap = (0, data.len()),
-            false => self.link.desk.lock().chunk.0 = data.len(),
+            true => state.codec.desk.lock().output.gap = (0, data.len()),
+            false => state.codec.desk.lock().chunk.0 = data.len(),
         })
     }
 
@@ -310,7 +312,7 @@ impl Wire for Http1<'_, '_> {
             finished.map_err(|error| client_fault(error.kind(), error))?;
         } else {
             let chunk = (data.len(), trailers, true);
-            self.transmit(&data, true, |_| self.link.desk.lock().chunk = chunk)?;
+            self.transmit(&data, true, |state| state.codec.desk.lock().chunk = chunk)?;
         }
         self.link.transport.peer().set_resets(false);
         Ok(())
@@ -319,7 +321,7 @@ impl Wire for Http1<'_, '_> {
     fn upgrade(&self, head: Response<()>) -> io::Result<()> {
         self.transmit(&[], false, |state| {
             (state.closes, state.has_begun, state.is_upgraded) = (true, true, true);
-            self.link.desk.lock().response = Some(head.map(|()| Outgoing::Whole(0)));
+            state.codec.desk.lock().response = Some(head.map(|()| Outgoing::Whole(0)));
         })?;
         self.link.transport.peer().set_resets(true);
         Ok(())

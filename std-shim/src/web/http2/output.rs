@@ -2,13 +2,13 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use h2::{Reason, SendStream};
 use http::HeaderMap;
-use parking_lot::Mutex;
+use tokio::sync::oneshot::{self, Receiver, Sender, error::TryRecvError};
 
 use super::streams::Streams;
 use crate::cancel;
@@ -33,42 +33,25 @@ pub(super) struct Output<'a> {
     /// How much h2 may be holding of what it was given since the last wait.
     queued: u64,
     frames: u32,
-    tracked: Option<Arc<Mutex<Tracking>>>,
-}
-
-#[derive(Default)]
-struct Tracking {
-    is_written: bool,
-    writer: Option<Waker>,
+    tracked: Option<Receiver<()>>,
 }
 
 /// The data of a frame, which h2 drops when it has written the frame or given up on it.
-struct Tracked(Bytes, Arc<Mutex<Tracking>>);
+struct Tracked {
+    data: Bytes,
+    _unwritten: Sender<()>,
+}
 
 impl AsRef<[u8]> for Tracked {
     fn as_ref(&self) -> &[u8] {
-        &self.0
+        &self.data
     }
 }
 
-impl Drop for Tracked {
-    fn drop(&mut self) {
-        let mut tracking = self.1.lock();
-        tracking.is_written = true;
-        let writer = tracking.writer.take();
-        drop(tracking);
-        writer.into_iter().for_each(Waker::wake);
-    }
-}
-
-impl Tracking {
-    fn poll_written(&mut self, cx: &Context) -> Poll<Option<()>> {
-        if self.is_written {
-            return Poll::Ready(Some(()));
-        }
-        self.writer = Some(cx.waker().clone());
-        Poll::Pending
-    }
+/// The second result ends when h2 drops the first.
+fn track(data: Bytes) -> (Bytes, Receiver<()>) {
+    let (_unwritten, written) = oneshot::channel();
+    (Bytes::from_owner(Tracked { data, _unwritten }), written)
 }
 
 impl<'a> Output<'a> {
@@ -85,10 +68,10 @@ impl<'a> Output<'a> {
     /// Gives h2 only what the peer has window for, so that it is this task that waits for more.
     pub(super) fn send(&mut self, mut data: Bytes, is_last: bool) -> io::Result<()> {
         while !data.is_empty() || is_last {
-            if let Some(tracked) = self.tracked.take_if(|_| self.frames == FRAMES_PER_TRACKED)
-                && !tracked.lock().is_written
+            if let Some(mut written) = self.tracked.take_if(|_| self.frames == FRAMES_PER_TRACKED)
+                && written.try_recv() == Err(TryRecvError::Empty)
             {
-                self.wait(|_, cx| tracked.lock().poll_written(cx))?;
+                self.wait(|_, cx| Pin::new(&mut written).poll(cx).map(|_| Some(())))?;
             }
             let window = out_of_line(|| {
                 self.stream
@@ -119,11 +102,10 @@ impl<'a> Output<'a> {
 
     /// Waits until h2 has written all that it has been given, which a reset would have it drop.
     pub(super) fn flush(&mut self) -> io::Result<()> {
-        let tracking = Arc::<Mutex<Tracking>>::default();
-        let marker = Bytes::from_owner(Tracked(Bytes::new(), Arc::clone(&tracking)));
+        let (marker, mut written) = track(Bytes::new());
         out_of_line(|| self.stream.send_data(marker, false))
             .map_err(|_| self.shared.client_gone())?;
-        self.wait(|_, cx| tracking.lock().poll_written(cx))
+        self.wait(|_, cx| Pin::new(&mut written).poll(cx).map(|_| Some(())))
     }
 
     pub(super) fn reset(mut self, reason: Reason) {
@@ -135,9 +117,9 @@ impl<'a> Output<'a> {
             self.frames += 1;
             return data;
         }
-        self.frames = 1;
-        let tracking = self.tracked.insert(Arc::default());
-        Bytes::from_owner(Tracked(data, Arc::clone(tracking)))
+        let (data, written) = track(data);
+        (self.frames, self.tracked) = (1, Some(written));
+        data
     }
 
     /// Waits until `poll` says that the stream may send more, and gives up after the write timeout.
