@@ -12,6 +12,8 @@ use std::time::Duration;
 /// A thread that wakes for less CPU time than this, as to poll or to take a signal, is taken to be
 /// blocked still. Asking the kernel about thousands of spares at each tick would take too long.
 const BRIEF_WAKE: Duration = Duration::from_micros(200);
+/// Turns are long if on average they take more CPU time than waking another worker does.
+const LONG_TURN: Duration = Duration::from_micros(15);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Health {
@@ -32,13 +34,6 @@ pub(super) fn is_blocked(remote: &Remote) -> Option<bool> {
     thread.is_blocked()
 }
 
-/// One look at a worker that is running a task.
-#[derive(Clone, Copy)]
-struct Sample {
-    time: Deadline,
-    cpu: Duration,
-}
-
 /// What the monitor knows of one worker.
 #[derive(Default)]
 pub(super) struct Record {
@@ -47,9 +42,12 @@ pub(super) struct Record {
     pub(super) turns: u64,
     /// For how long it has been seen in its present turn. It is zero between turns.
     pub(super) turn_length: Duration,
+    /// Whether its turns compute for long or block. Sleeps between them do not count.
+    pub(super) has_long_turns: bool,
     switches: u64,
     turn_began: Option<Deadline>,
-    last: Option<Sample>,
+    /// The time, its CPU time and its switches, when it was last seen running a task.
+    last: Option<(Deadline, Duration, u64)>,
     /// Its CPU time when the kernel last said that it was blocked.
     blocked_at: Option<Duration>,
 }
@@ -59,8 +57,9 @@ impl Record {
     pub(super) fn update(&mut self, remote: &Remote, now: Deadline) {
         let thread = (*remote.thread.lock()).filter(|_| remote.member.running() != 0);
         let cpu = thread.and_then(|thread| thread.cpu_time());
-        let sample = cpu.map(|cpu| Sample { time: now, cpu });
-        self.judge(remote.switches.load(Relaxed), sample, || is_blocked(remote));
+        self.judge(now, remote.switches.load(Relaxed), cpu, || {
+            is_blocked(remote)
+        });
     }
 
     /// Whether the worker has stayed in one turn, and so has served neither its timers nor its queues.
@@ -68,26 +67,29 @@ impl Record {
         !self.turn_length.is_zero()
     }
 
-    /// `ask_kernel` says whether the thread is blocked, unless that cannot be found out.
+    /// `cpu` is the thread's CPU time, if it is running a task. `ask_kernel` says whether it is
+    /// blocked, unless that cannot be found out.
     fn judge(
         &mut self,
+        time: Deadline,
         switches: u64,
-        sample: Option<Sample>,
+        cpu: Option<Duration>,
         ask_kernel: impl FnOnce() -> Option<bool>,
     ) {
         self.turns = switches - std::mem::replace(&mut self.switches, switches);
-        let Some(Sample { time, cpu }) = sample else {
-            (self.turn_began, self.blocked_at) = (None, None);
+        let Some(cpu) = cpu else {
+            (self.turn_began, self.blocked_at, self.has_long_turns) = (None, None, false);
             (self.health, self.turn_length) = (Health::Switching, Duration::ZERO);
             return;
         };
         self.turn_began.take_if(|_| self.turns != 0);
         self.turn_length = time.since(*self.turn_began.get_or_insert(time));
         // A spare's slot may have a new thread, whose clock has started again.
-        let last = self.last.replace(Sample { time, cpu });
-        let last = last.filter(|last| last.cpu <= cpu);
-        let has_not_run = last.is_some_and(|last| last.cpu == cpu);
-        let is_suspect = last.is_some_and(|last| cpu - last.cpu < time.since(last.time) / 2);
+        let last = self.last.replace((time, cpu, switches));
+        let since =
+            last.and_then(|it| Some((time.since(it.0), cpu.checked_sub(it.1)?, switches - it.2)));
+        let (elapsed, used, turns) = since.unwrap_or((Duration::ZERO, Duration::MAX, 0));
+        let (has_not_run, is_suspect) = (used.is_zero(), used < elapsed / 2);
         let has_woken = |then| cpu.abs_diff(then) >= BRIEF_WAKE;
         if self.blocked_at.is_none_or(has_woken) {
             self.blocked_at = (is_suspect && ask_kernel().unwrap_or(has_not_run)).then_some(cpu);
@@ -98,12 +100,14 @@ impl Record {
             () if has_not_run => Health::WaitingForProcessor,
             () => Health::Computing,
         };
+        let are_slow = used.as_nanos() > LONG_TURN.as_nanos() * u128::from(turns);
+        self.has_long_turns = are_slow || self.health != Health::Switching;
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Deadline, Duration, Health, Health::*, Record, Sample};
+    use super::{Deadline, Duration, Health, Health::*, Record};
 
     /// Each look is a millisecond after the last: its switches, its CPU time in microseconds, and
     /// whether the kernel says that it is blocked.
@@ -112,7 +116,7 @@ mod tests {
         looks.map(|(switches, cpu, is_blocked)| {
             time = time.plus(Duration::from_millis(1));
             let cpu = Duration::from_micros(cpu);
-            record.judge(switches, Some(Sample { time, cpu }), || is_blocked);
+            record.judge(time, switches, Some(cpu), || is_blocked);
             record.health
         })
     }
@@ -122,6 +126,18 @@ mod tests {
         let looks = [(1, 0), (9, 900), (9, 1800), (10, 2700)];
         let seen = verdicts(looks.map(|(switches, cpu)| (switches, cpu, Some(true))));
         assert_eq!(seen, [Switching, Switching, Computing, Switching]);
+    }
+
+    #[test]
+    fn turns_are_long_by_their_cpu_time_however_few_they_are() {
+        let (mut record, mut time) = (Record::default(), Deadline::PAST);
+        let verdicts = [(0, 0), (10, 100), (20, 300), (21, 301)].map(|(switches, cpu)| {
+            time = time.plus(Duration::from_millis(2));
+            let (cpu, is_blocked) = (Duration::from_micros(cpu), switches == 21);
+            record.judge(time, switches, Some(cpu), || Some(is_blocked));
+            record.has_long_turns
+        });
+        assert_eq!(verdicts[1..], [false, true, true]);
     }
 
     #[test]

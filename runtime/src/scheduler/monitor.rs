@@ -26,8 +26,6 @@ pub(super) const TICK: Duration = Duration::from_millis(2);
 const FAST_TICK: Duration = Duration::from_micros(100);
 /// The tick while workers are mostly asleep, when ticks would be most of the CPU time.
 const SLOW_TICK: Duration = Duration::from_millis(8);
-/// Turns are long if on average they take longer than waking another worker does.
-const LONG_TURN: Duration = Duration::from_micros(15);
 
 /// What the monitor has seen at one tick.
 pub(crate) struct Sighting<'a> {
@@ -70,20 +68,15 @@ impl MonitorWaker {
 pub(super) fn main(scheduler: &Arc<Scheduler>) {
     let waker = &scheduler.monitor;
     waker.thread.get_or_init(thread::current);
-    let (mut records, mut last_tick) = (Vec::new(), Deadline::now());
+    let mut records = Vec::new();
     let (mut trimmer, mut balancer) = (Trimmer::new(), Balancer::default());
     let (config, mut observer) = (&scheduler.config, scheduler.config.observer.lock().take());
     while !scheduler.has_ended() {
         let now = Deadline::now();
-        let tick = now.since(std::mem::replace(&mut last_tick, now));
-        let few = (tick.as_nanos() / LONG_TURN.as_nanos()) as u64;
         records.resize_with(scheduler.remotes().count(), Record::default);
         for (remote, record) in scheduler.remotes().zip(&mut records) {
             record.update(remote, now);
-            publish(
-                &remote.long_turns,
-                remote.member.running() != 0 && record.turns < few,
-            );
+            publish(&remote.long_turns, record.has_long_turns);
             look_after(scheduler, remote, record, now);
         }
         let mut threadless = None;
@@ -122,7 +115,6 @@ pub(super) fn main(scheduler: &Arc<Scheduler>) {
                 sleep(&mut trimmer, scheduler);
             }
             waker.asleep.woke();
-            last_tick = Deadline::now();
         }
     }
     contain_panic(|| drop(observer));
