@@ -66,7 +66,7 @@
 //! | HTTP/1.1 with no `Host`; two of them; a host that is not `name[:port]` | `400` |
 //! | `*` as the target of anything but `OPTIONS`, or `host:port` of anything but `CONNECT` | `400` |
 //! | HTTP/2 with no authority, a `Host` that names another, or white space around a value | `400` |
-//! | HTTP/1.1 that expects something besides `100-continue`, as well as that | `417` |
+//! | HTTP/1.1 with a body that expects something besides `100-continue`, as well as that | `417` |
 //! | A transfer coding other than `chunked` | `501`, or `400` if `chunked` is not last or comes twice |
 //!
 //! The handler sees HTTP/2's `cookie` fields joined into one, and in HTTP/1.1 a `Host` that is taken
