@@ -42,7 +42,7 @@ impl Worker {
     /// The next task to run, or `None` when the runtime has ended or this spare is not needed.
     #[inline(never)]
     pub(super) fn wait_for_work(&self) -> Option<Runnable> {
-        let (scheduler, searches) = (self.scheduler(), &self.searches);
+        let (scheduler, searches) = (&*self.scheduler, &self.searches);
         let now = self.fire_timers();
         let stole_at = searches.stole_at.take();
         let mut nap = stole_at.and_then(|at| searches.nap_after(now.since(at)));
@@ -80,7 +80,7 @@ impl Worker {
 
     /// Tries each worker that is awake, beginning after this one.
     fn steal(&self) -> Option<Runnable> {
-        let (scheduler, own, queues) = (self.scheduler(), self.index, &self.remote.queues);
+        let (scheduler, own, queues) = (&*self.scheduler, self.index, &self.remote.queues);
         let later = scheduler.awake_workers().filter(|&victim| victim > own);
         let earlier = scheduler.awake_workers().take_while(|&victim| victim < own);
         let mut victims = later.chain(earlier).map(|it| scheduler.remote(it));
@@ -93,7 +93,7 @@ impl Worker {
 
     /// Returns whether another thread woke the worker to look for a task to steal.
     fn sleep(&self) -> bool {
-        let scheduler = self.scheduler();
+        let scheduler = &*self.scheduler;
         self.carrier.clear_cache();
         self.flush_stacks();
         self.outside_world(|poller| {
@@ -118,7 +118,7 @@ impl Worker {
     fn outside_world<R>(&self, f: impl FnOnce(PollGuard<'_>) -> R) -> R {
         world::leave();
         let result = f(self.remote.driver.lock());
-        self.scheduler().monitor.wake();
+        self.scheduler.monitor.wake();
         world::enter();
         result
     }
@@ -128,8 +128,7 @@ impl Worker {
     fn sleep_until(&self, poller: PollGuard<'_>, limit: Deadline, is_called: impl Fn() -> bool) {
         self.remote.asleep.prepare_to_sleep();
         fault::edge();
-        if self.remote.queues.ready.own.is_empty() && !self.scheduler().has_ended() && !is_called()
-        {
+        if self.remote.queues.ready.own.is_empty() && !self.scheduler.has_ended() && !is_called() {
             self.count(Counter::Polls);
             poller.sleep(limit);
         }

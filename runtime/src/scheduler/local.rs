@@ -20,6 +20,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::thread::current;
 
 thread_local! {
     /// Destroyed before the thread-locals that were in use when the thread first ran a task.
@@ -54,7 +55,7 @@ impl LocalWorker {
     }
 
     pub(crate) fn scheduler(&self) -> &Scheduler {
-        self.worker.scheduler()
+        &self.worker.scheduler
     }
 
     pub(crate) fn check_can_run(&self) -> io::Result<()> {
@@ -152,11 +153,10 @@ impl LocalWorker {
         while !self.scheduler().has_ended() {
             if self.turn(deadline).is_err() {
                 return false;
-            } else if deadline.has_passed() {
+            } else if deadline.has_passed() || self.scheduler().has_ended() {
                 break;
-            } else if !self.scheduler().has_ended() {
-                self.worker.remote.driver.lock().sleep(deadline);
             }
+            self.worker.remote.driver.lock().sleep(deadline);
         }
         true
     }
@@ -186,11 +186,6 @@ impl AsFd for LocalWorker {
 }
 
 impl Scheduler {
-    /// The thread of a local runtime.
-    pub(crate) fn host(&self) -> Option<std::thread::ThreadId> {
-        self.common.host
-    }
-
     /// Counts another thread that borrows from a local task, until that drops the result.
     pub(crate) fn lend(&self) -> Option<impl Drop + Send + use<>> {
         let loans = self.common.host.map(|_| self.loans.clone())?;
@@ -201,15 +196,13 @@ impl Scheduler {
     }
 
     /// Whether this is a local runtime, and the caller is on its thread.
+    ///
+    /// Never inlined: it reads thread-locals.
+    #[inline(never)]
     pub(crate) fn is_hosted_here(&self) -> bool {
-        let is_caller = |host| self.with_own_worker(|own| own.is_some()) || is_current_thread(host);
+        let is_caller = |host| self.with_own_worker(|own| own.is_some()) || current().id() == host;
         self.common.host.is_some_and(is_caller)
     }
-}
-
-#[inline(never)]
-fn is_current_thread(thread: std::thread::ThreadId) -> bool {
-    std::thread::current().id() == thread
 }
 
 fn check_thread_is_free() -> io::Result<()> {

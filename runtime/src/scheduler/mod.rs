@@ -208,7 +208,7 @@ impl Scheduler {
     /// Calls `f` with the calling thread's worker, if that is one of ours. `f` must not park.
     #[inline]
     fn with_own_worker<R>(&self, f: impl FnOnce(Option<&Worker>) -> R) -> R {
-        let is_ours = |worker: &&Worker| std::ptr::eq(worker.scheduler(), self);
+        let is_ours = |worker: &&Worker| std::ptr::eq(&*worker.scheduler, self);
         Worker::with_current(|worker| f(worker.map(Arc::as_ref).filter(is_ours)))
     }
 

@@ -15,7 +15,7 @@ use crate::reactor::Driver;
 use crate::stack::{THREADS_AT_ONCE, Trimmer};
 use crate::support::panics::contain_panic;
 use crate::task::Task;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, Thread};
 use std::time::Duration;
@@ -76,7 +76,7 @@ pub(super) fn main(scheduler: &Arc<Scheduler>) {
         records.resize_with(scheduler.remotes().count(), Record::default);
         for (remote, record) in scheduler.remotes().zip(&mut records) {
             record.update(remote, now);
-            publish(&remote.long_turns, record.has_long_turns);
+            remote.long_turns.store(record.has_long_turns, Relaxed);
             look_after(scheduler, remote, record, now);
         }
         let mut threadless = None;
@@ -139,18 +139,11 @@ fn sleep(trimmer: &mut Trimmer, scheduler: &Scheduler) {
     }
 }
 
-/// Stores only a change, so as not to take the worker's cache lines.
-fn publish(flag: &AtomicBool, value: bool) {
-    if flag.load(Relaxed) != value {
-        flag.store(value, Relaxed);
-    }
-}
-
 fn look_after(scheduler: &Scheduler, remote: &Remote, record: &Record, now: Deadline) {
     let is_overdue = record.is_stuck() && record.turn_length >= scheduler.config.time_slice;
     let is_computing = is_overdue && record.health == Health::Computing;
     let is_held = is_computing || record.health == Health::Blocked;
-    publish(&remote.is_held, is_held);
+    remote.is_held.store(is_held, Relaxed);
     // Threads outside a stopped world may be waiting on this worker's poller.
     if record.is_stuck() || scheduler.gate.is_stopping() {
         // A local runtime's poller serves no other thread, and its host must see every notification.

@@ -1,6 +1,6 @@
 //! A task's way into a worker: from its spawn, through the queues, to its first turn there.
 
-use super::{Context, Remote, Worker};
+use super::{Context, Worker};
 use crate::os_thread::pool::{ThreadPool, Work};
 use crate::support::per_thread;
 use crate::task::green::{Outcome, Runnable};
@@ -44,7 +44,7 @@ impl Worker {
             self.remote.queues.ready.push(child);
         }
         // A thief that looked while they were in neither queue may have gone to sleep.
-        self.scheduler().announce_work();
+        self.scheduler.announce_work();
     }
 
     /// Makes this worker the task's home, gives it a stack if it is new, and counts its turn. `None` if it cannot run now.
@@ -58,14 +58,12 @@ impl Worker {
         self.is_first_turn.set(!task.has_stack());
         if !task.has_stack() {
             let size = task.task().stack_size();
-            match self.stacks.take(size, &self.scheduler().stacks) {
+            match self.stacks.take(size, &self.scheduler.stacks) {
                 Ok(stack) => task.give_stack(stack),
                 Err(error) => return self.start_later_or_fail(task, error),
             }
         }
-        let Remote {
-            switches, member, ..
-        } = &*self.remote;
+        let (switches, member) = (&self.remote.switches, &self.remote.member);
         switches.store(switches.load(Relaxed) + 1, Relaxed);
         member.lower_preempt();
         member.set_running(task.task().id().as_u64());
@@ -74,7 +72,7 @@ impl Worker {
 
     #[inline(never)]
     fn adopt(&self, task: Runnable) -> Option<Runnable> {
-        let (scheduler, affinity) = (self.scheduler(), &task.task().affinity);
+        let (scheduler, affinity) = (&*self.scheduler, &task.task().affinity);
         let is_pinned = affinity.kind() == Kind::Pinned;
         match affinity.move_to(self.index, is_pinned) {
             Ok(old) if is_pinned && old != self.index => {
@@ -96,7 +94,7 @@ impl Worker {
     /// thread again, so the monitor tries later. Otherwise the task ends as if it had panicked.
     #[cold]
     fn start_later_or_fail(&self, task: Runnable, error: io::Error) -> Option<Runnable> {
-        let scheduler = self.scheduler();
+        let scheduler = &*self.scheduler;
         if error.kind() == io::ErrorKind::WouldBlock && !scheduler.is_simulated() {
             scheduler.waiting_for_thread.push(task);
             return None;
@@ -124,7 +122,7 @@ impl Worker {
             None
         });
         // A local task's closure need not be `Send`.
-        let refused = if self.scheduler().common.host.is_some() || self.scheduler().is_simulated() {
+        let refused = if self.scheduler.common.host.is_some() || self.scheduler.is_simulated() {
             Some(work as Work)
         } else {
             POOL.submit(work).err().map(|(work, _)| work)

@@ -25,7 +25,7 @@ const POLL_EVERY: Duration = Duration::from_micros(50);
 const STANDBY: Duration = Duration::from_secs(1);
 
 pub(super) struct Worker {
-    scheduler: Arc<Scheduler>,
+    pub(super) scheduler: Arc<Scheduler>,
     pub(super) index: usize,
     pub(super) remote: Arc<Remote>,
     pub(super) carrier: Arc<Carrier>,
@@ -126,7 +126,7 @@ impl Worker {
     /// Runs the residents and gives all other tasks away. Returns true when the worker is needed
     /// again, and false when its thread must exit.
     fn stand_by(&self) -> bool {
-        let (scheduler, life) = (self.scheduler(), &self.remote.life);
+        let (scheduler, life) = (&*self.scheduler, &self.remote.life);
         let mut exit_at = Deadline::after(STANDBY);
         if scheduler.has_ended() {
             life.advance(Phase::Active, Phase::Standby);
@@ -157,11 +157,6 @@ impl Worker {
     }
 
     #[inline]
-    pub(super) fn scheduler(&self) -> &Scheduler {
-        &self.scheduler
-    }
-
-    #[inline]
     pub(super) fn count(&self, counter: Counter) {
         self.remote.counters.add_as_owner(counter);
     }
@@ -169,7 +164,7 @@ impl Worker {
     /// Queues a task that this worker has woken.
     #[inline]
     pub(super) fn schedule(&self, task: Runnable, route: Route) {
-        let scheduler = self.scheduler();
+        let scheduler = &*self.scheduler;
         if task.is_bound() && task.task().affinity.home() != self.index {
             self.count(Counter::RemoteWakes);
             return scheduler.inject(task);
@@ -232,7 +227,7 @@ impl Worker {
             suspended => self.requeue(suspended),
         }
         if self.take_injected() {
-            self.scheduler().announce_work();
+            self.scheduler.announce_work();
         }
         if self.is_maintenance_due() {
             self.maintenance();
@@ -261,7 +256,8 @@ impl Worker {
             || self.carrier.preempted.get()
             || self.is_maintenance_due()
             || self.remote.member.must_stop()
-            || !self.scheduler.injector.is_empty();
+            || !self.scheduler.injector.is_empty()
+            || !self.is_active();
         *new = if has_chores { None } else { self.pop() };
         self.begin_turn(new.take_if(|task| task.has_stack())?)
     }

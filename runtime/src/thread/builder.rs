@@ -7,7 +7,7 @@ use crate::host;
 use crate::runtime::{self, LocalRuntime};
 use crate::scheduler::Context;
 use crate::support::per_thread::PerThread;
-use crate::task::{Carrier, Home, Options, RawJoinHandle};
+use crate::task::{Carrier, Home, Options, RawJoinHandle, Schedule};
 use std::marker::PhantomData;
 use std::panic::{self, Location};
 use std::sync::Arc;
@@ -216,9 +216,8 @@ impl Builder {
         self.0.group = Some(scope.group.clone());
         // The scope's owner could not both wait for the child and run it.
         let is_owners = |own: &Arc<Context>| {
-            own.scheduler()
-                .host()
-                .is_some_and(|host| Some(host) == scope.plain_owner)
+            let host = own.scheduler().common().host;
+            host.is_some() && host == scope.plain_owner
         };
         let default = match Context::with_current(|own| own.is_some_and(is_owners)) {
             true => Some(runtime::start_default()?.handle().context()),

@@ -44,6 +44,37 @@ scenario! {
         rig.finish();
     }
 
+    fn nothing_that_one_client_has_sent_changes_the_answer_to_another() {
+        let rig = Rig::web(|web| web);
+        let ping = "GET /ping HTTP/1.1\r\nHost: test\r\n\r\n";
+        // Each of these has had an answer and is still connected. Two have begun another request.
+        let (mut old, mut chunked, mut slow) = (rig.connect(), rig.connect(), rig.connect());
+        let assert_others_are_served = || {
+            for _ in 0..8 {
+                let mut other = rig.connect();
+                other.send("GET /ping HTTP/1.1\r\nNo colon\r\n\r\n");
+                assert!(other.answer().head.starts_with("http/1.1 400"));
+                assert_eq!(rig.connect().get("/ping").body, "pong");
+            }
+        };
+        old.send("GET /ping HTTP/1.0\r\nConnection: keep-alive\r\n\r\n");
+        assert_eq!(old.answer().body, "pong");
+        assert_others_are_served();
+
+        chunked.send("POST /echo HTTP/1.1\r\nHost: test\r\nTransfer-Encoding: chunked\r\n\r\n");
+        chunked.send("1\r\na\r\n0\r\n\r\nGET /pi");
+        assert_eq!(chunked.answer().body, "a");
+        slow.send(&format!("{ping}GET /pi"));
+        assert_eq!(slow.answer().body, "pong");
+        assert_others_are_served();
+
+        for peer in [&mut chunked, &mut slow] {
+            peer.send(&ping["GET /pi".len()..]);
+            assert_eq!(peer.answer().body, "pong");
+        }
+        rig.finish();
+    }
+
     fn a_panicking_handler_gives_a_500_and_the_connection_goes_on() {
         let rig = Rig::web(|web| web);
         let mut peer = rig.connect();

@@ -110,7 +110,7 @@ impl SimulatedWorker {
 
     /// Makes the calling thread the worker while `f` runs. What other threads did before is no fault.
     pub(crate) fn enter<R>(&self, f: impl FnOnce() -> R) -> R {
-        let (scheduler, member) = (self.worker.scheduler(), &self.worker.remote.member);
+        let (scheduler, member) = (&self.worker.scheduler, &self.worker.remote.member);
         scheduler.failure.lock().take();
         self.simulation.begin_epoch();
         let _entered = self.worker.enter();
@@ -137,7 +137,7 @@ impl SimulatedWorker {
         let descriptors = self.simulation.local::<Descriptors>();
         let last_step = self.trace().steps.saturating_add(steps);
         loop {
-            let failure = worker.scheduler().failure.lock().take();
+            let failure = worker.scheduler.failure.lock().take();
             if let Some(why) = failure.or_else(|| self.simulation.take_failure()) {
                 return Err(Stop::Spoiled(why));
             }
@@ -181,7 +181,7 @@ impl SimulatedWorker {
     /// Cancels every task and runs them for up to `limit`. Those that are left never run again.
     /// Returns false if it was called before.
     pub(crate) fn shut_down(&self, limit: Duration) -> bool {
-        let scheduler = self.worker.scheduler();
+        let scheduler = &self.worker.scheduler;
         self.enter(|| {
             let began = scheduler.begin_shutdown();
             if began && !self.is_abandoned() {
@@ -206,7 +206,7 @@ impl Drop for SimulatedWorker {
         sys::intercept(None);
         self.worker.flush_stacks();
         // Without their descriptors, so that no thread-local carries over to another run.
-        let stacks = Trimmer::new().empty(&self.worker.scheduler().stacks);
+        let stacks = Trimmer::new().empty(&self.worker.scheduler.stacks);
         let mut kept = STACKS.lock();
         kept.extend(stacks);
         kept.truncate(STACKS_KEPT);

@@ -58,7 +58,7 @@ pub(super) fn answer(link: &Link, codec: &mut Codec) -> Option<Ending> {
     let length = body.size_hint().exact();
     let (has_body, is_connect) = (length != Some(0), head.method == Method::CONNECT);
     let is_http10 = head.version == Version::HTTP_10;
-    codec.is_private = is_http10 || length.is_none();
+    codec.is_private |= is_http10 || length.is_none();
     let wire = Http1 {
         link,
         is_http10,
