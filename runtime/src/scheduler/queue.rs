@@ -3,8 +3,12 @@
 //! It is a lock around a `VecDeque`. Each use costs one read-modify-write, about what a lock-free
 //! deque pays. But one of those that can grow needs epochs to free its old buffer, and epochs keep a
 //! record for each set of thread-locals that uses them. Here that is one for each task.
+//!
+//! A [relay](crate::task::green#relays) pushes and pops under the thread-locals of a task that has given
+//! way. The allocator must not use those, so a queue is resized under the worker's own.
 
 use crate::support::short_lock::ShortLock;
+use crate::sys::on_kernel_thread;
 use crate::task::green::Runnable;
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -28,7 +32,7 @@ impl Queue {
         let result = edit(&mut tasks);
         self.length.store(tasks.len(), Relaxed);
         if tasks.is_empty() && tasks.capacity() > KEPT {
-            tasks.shrink_to(KEPT);
+            on_kernel_thread(|| tasks.shrink_to(KEPT));
         }
         result
     }
@@ -47,6 +51,9 @@ impl Queue {
     #[inline(always)]
     pub(super) fn push(&self, task: Runnable) -> bool {
         self.edit(|tasks| {
+            if tasks.len() == tasks.capacity() {
+                on_kernel_thread(|| tasks.reserve(1));
+            }
             tasks.push_back(task);
             tasks.len() == 1
         })

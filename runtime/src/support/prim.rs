@@ -3,6 +3,7 @@
 //! A protocol file imports these and nothing else that synchronises. The model checker in
 //! `tests/loom` compiles the same files against its own `prim`, so it checks the code that ships.
 
+use crate::sys::{nap, on_kernel_thread};
 pub(crate) use parking_lot::Mutex;
 pub(crate) use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering, fence};
 use std::time::Duration;
@@ -23,6 +24,7 @@ pub(crate) fn back_off(attempt: u64) {
     match attempt {
         0..9 => (0..16 << attempt.min(2)).for_each(|_| hint::spin_loop()),
         9..13 => thread::yield_now(),
-        _ => crate::sys::nap(Duration::from_micros(1 << (attempt - 9).min(10))),
+        // The call sets `errno`, which in a relay belongs to a task that has given way.
+        _ => on_kernel_thread(|| nap(Duration::from_micros(1 << (attempt - 9).min(10)))),
     }
 }

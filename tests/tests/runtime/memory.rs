@@ -4,14 +4,14 @@ use crate::{assert_mentions, is_green, parked, release};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sapwood::{Handle, thread};
 use sapwood_tests::{
-    Heap, address_space_kib, assert_passed, each_config, isolated, mapped_stack_kib, until,
+    Config, Heap, address_space_kib, assert_passed, each_config, isolated, mapped_stack_kib, until,
+    until_parked,
 };
 
 #[global_allocator]
 static ALLOCATOR: Heap = Heap;
 
-/// Runs 50 tasks that each leave a timer and a result behind, and joins half of them. With more, the
-/// run queues would resize, and each worker holds on to dozens of old buffers before it frees them.
+/// Runs 50 tasks that each leave a timer and a result behind, and joins half of them.
 fn come_and_go() {
     let spawn = |_| {
         thread::spawn(|| {
@@ -57,6 +57,24 @@ each_config! {
             // Queues and tables may have grown, but by less than a word for each green task.
             until(|| Heap::live_bytes() - before < 64 << 10);
         })));
+    }
+
+    fn the_run_queues_never_allocate_under_the_thread_locals_of_a_task_that_has_given_way(config) {
+        if matches!(config, Config::Shared | Config::Migrating) {
+            return;
+        }
+        // Each is resumed just as the one before it joins a queue that has never been so long.
+        let spawn = |_| thread::spawn(|| {
+            let before = Heap::own_allocations();
+            thread::park();
+            thread::yield_now();
+            assert_eq!(Heap::own_allocations(), before);
+        });
+        config.run(move || {
+            let tasks: Vec<_> = (0..100).map(spawn).collect();
+            tasks.iter().for_each(|task| until_parked(task.thread()));
+            release(tasks);
+        });
     }
 
     fn a_runtime_that_ends_unmaps_its_stacks(config) {

@@ -1,6 +1,6 @@
 //! Streamed bodies: flushes, back-pressure, deadlines, failures and the drain.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, BufRead, ErrorKind, Read, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
@@ -399,6 +399,28 @@ scenario! {
         call.end_upload_with("sum", "1");
         assert_eq!(site.outcome(), Ok(()));
         site.finish(call);
+    }
+
+    fn what_follows_a_discarded_chunked_body_never_reaches_the_request_of_another_client() {
+        let site = Site::new(Protocol::Http1, |web| web, |request, responder, _| {
+            if request.method() == "GET" {
+                return responder.send(Response::new(format!("{}\n", request.uri())));
+            }
+            // More than the sockets hold, so the server discards the body while its last write waits.
+            let trailers = [("sum".parse().unwrap(), "1".repeat(16 << 20).parse().unwrap())];
+            responder.stream(Response::builder().header("trailer", "sum").body(()).unwrap(), |body| {
+                body.set_trailers(HeaderMap::from_iter(trailers));
+                Ok(())
+            })
+        });
+        let mut first = site.connect();
+        first.send("POST / HTTP/1.1\r\nHost: a\r\nTE: trailers\r\nTransfer-Encoding: chunked\r\n\r\n\
+            0\r\nT: x\r\n\r\nGET /first HTTP/1.1\nHost: a\n\nGET /unfinished HTTP/1.1\nX: ");
+        let mut lines = io::BufReader::new(first).lines();
+        // Without trailers that outlast the sockets, the connection would have ended instead.
+        assert!(lines.any(|line| line.unwrap() == "/first"));
+        (0..8).for_each(|_| assert_eq!(site.connect().get("/other").body, "/other\n"));
+        site.finish(lines);
     }
 
     fn streamed_responses_keep_a_connection_and_their_order() {

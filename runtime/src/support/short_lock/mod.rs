@@ -1,13 +1,13 @@
-//! A spin lock for the few places where parking_lot's shows in a benchmark: a channel, a C handle,
-//! a worker's stack cache, a shard of the registry and a task's joiners.
+//! A spin lock for the few places where parking_lot's shows in a benchmark: a run queue, a channel,
+//! a C handle, a worker's caches, a shard of the registry and a task's joiners.
 //!
 //! It keeps no record of who waits, so unlocking is a plain store and a whole use costs one
 //! read-modify-write, not two. Two cores that take turns with a lock spend their time moving its
 //! cache line. So for up to about ten microseconds, a waiter leaves the lock to a holder that keeps
 //! taking it again.
 //!
-//! Waiters are never woken; they look again at growing intervals. So nothing may park, make a system
-//! call or run the user's code while it holds one.
+//! Waiters are never woken; they look again at growing intervals. So a holder may resize a buffer, but
+//! must not park, block or run the user's code.
 #![allow(unsafe_code)]
 #![expect(missing_debug_implementations, reason = "never shown to a program")]
 

@@ -9,9 +9,9 @@
 //! poll in any case: hyper uses a thread-local on both sides of a service's call, and where tasks move
 //! without their thread-locals the second use could be on another thread's.
 //!
-//! hyper never sees input past the end of a message. What has not been used, such as the start of the
-//! next request or of another protocol, is thus always in the [`ReadBuffer`]. So between two requests a
-//! codec holds nothing of its client's, and may serve any other.
+//! hyper is given input only up to the end of a message. What has not been used, such as the start of
+//! the next request or of another protocol, thus stays in the [`ReadBuffer`]. So between two requests a
+//! codec that is not [private](Codec::is_private) holds nothing of its client's, and may serve any other.
 
 use std::convert::Infallible;
 use std::io::{self, IoSlice};
@@ -127,8 +127,8 @@ pub(in crate::web) struct Codec {
     pub(super) desk: Arc<ShortLock<Desk>>,
     /// How hyper ended. It is not polled after that.
     pub(super) outcome: Option<hyper::Result<()>>,
-    /// After HTTP/1.0, hyper would refuse the next head in that version. And the end of a chunked body
-    /// is for hyper to find, so no other client is made to depend on that.
+    /// For good, after HTTP/1.0 or a chunked body. hyper would refuse the next head in that version. And
+    /// it can report the end of such a body late, by when it has been given more.
     pub(super) is_private: bool,
 }
 
