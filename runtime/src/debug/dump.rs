@@ -44,7 +44,7 @@ impl Dump {
         let asked: Vec<_> = asked.collect();
         let sites = || tasks.iter().filter_map(|task| task.call_site());
 
-        let is_collector = runtime.gate().is_stopping() && holds_thread;
+        let is_collector = runtime.gate.is_stopping() && holds_thread;
         let gathered = if is_collector || (asked.is_empty() && sites().next().is_none()) {
             None
         } else {

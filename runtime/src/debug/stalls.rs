@@ -59,7 +59,7 @@ impl Printer {
             );
         }
         // A stopped world keeps tasks waiting on purpose.
-        if !scheduler.gate().is_stopping() && self.next_look <= Some(now) {
+        if !scheduler.gate.is_stopping() && self.next_look <= Some(now) {
             let stuck: Vec<_> = seen.stuck_for(LOOK_EVERY / 2).collect();
             let suspects = std::mem::take(&mut self.suspects);
             if !stuck.is_empty() {

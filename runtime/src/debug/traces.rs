@@ -195,7 +195,7 @@ pub(super) fn gather(
         let index = request.asked.binary_search_by_key(&running, Asked::id);
         index.is_ok_and(|index| !request.asked[index].was_parked)
     };
-    let mut busy = runtime.gate().members();
+    let mut busy = runtime.gate.members();
     busy.retain(|member| is_awaited(member.running()));
     busy.iter().for_each(|member| member.raise_trace());
     request.wait_for_answers(deadline);

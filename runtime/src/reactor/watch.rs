@@ -17,9 +17,9 @@ use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 
-/// A descriptor moves to another poller after this many waits in a row from elsewhere. One would
-/// make it bounce between a reader and a writer.
-const REMOTE_WAITS_TO_MOVE: u8 = 4;
+/// A descriptor moves to another poller after this many waits in a row from elsewhere. With fewer it
+/// bounces between a reader and a writer, or follows a task that has been stolen for a moment.
+const REMOTE_WAITS_TO_MOVE: u8 = 8;
 
 /// The error of any call on a descriptor that has been closed through its `close` method.
 pub fn closed_error() -> io::Error {

@@ -10,12 +10,12 @@ use crate::world;
 use std::cell::Cell;
 use std::time::Duration;
 
-/// About what it costs to wake a core, move a task's stack to it and let it sleep again. A theft that
-/// yields less work than this was not worth making.
-const STEAL_COST: Duration = Duration::from_micros(30);
+/// A theft that yields less work than this was not worth making. It is about three times what it costs
+/// to wake a core, move a task's stack to it and let it sleep again.
+const WORTH_STEALING: Duration = Duration::from_micros(100);
 
 /// A theft of this many tasks shows a backlog, which is worth sharing however brief they are.
-const BACKLOG: usize = 4;
+const BACKLOG: usize = 8;
 
 /// The nap before a search, by how many in a row have not been worth their cost. The worker counts
 /// as searching meanwhile, so a stream of tiny tasks does not pay for a wake each.
@@ -33,7 +33,8 @@ impl Searches {
     /// Records a search whose yield has kept the worker `busy` for so long. Returns the next nap.
     fn nap_after(&self, busy: Duration) -> Option<Duration> {
         let more = (self.futile.get() + 1).min(NAP_MICROS.len() - 1);
-        self.futile.set(if busy < STEAL_COST { more } else { 0 });
+        self.futile
+            .set(if busy < WORTH_STEALING { more } else { 0 });
         Some(Duration::from_micros(NAP_MICROS[self.futile.get()])).filter(|nap| !nap.is_zero())
     }
 }
@@ -138,15 +139,15 @@ impl Worker {
 
 #[cfg(test)]
 mod tests {
-    use super::{Duration, STEAL_COST, Searches};
+    use super::{Duration, Searches, WORTH_STEALING};
 
     #[test]
     fn a_worker_naps_ever_longer_after_three_futile_searches_until_one_pays() {
         let searches = Searches::default();
         let micros = |busy| searches.nap_after(busy).map(|nap| nap.as_micros());
-        let naps = [STEAL_COST / 2; 7].map(micros);
+        let naps = [WORTH_STEALING / 2; 7].map(micros);
         assert_eq!(naps[..4], [None, None, Some(128), Some(256)]);
         assert_eq!(naps[5..], [Some(1024); 2]);
-        assert_eq!([STEAL_COST, Duration::ZERO].map(micros), [None; 2]);
+        assert_eq!([WORTH_STEALING, Duration::ZERO].map(micros), [None; 2]);
     }
 }

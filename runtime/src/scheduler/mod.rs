@@ -93,7 +93,7 @@ pub(crate) struct Scheduler {
     proven_stack: AtomicUsize,
     /// New tasks for whose descriptors no thread could be started.
     waiting_for_thread: Queue,
-    gate: Arc<Gate>,
+    pub(crate) gate: Arc<Gate>,
     shutdown: lifecycle::Shutdown,
     forks: ForkCount,
     /// In a local runtime, the threads that may be using its host's thread-locals.
@@ -107,10 +107,6 @@ pub(crate) struct Scheduler {
 impl Scheduler {
     pub(crate) fn config(&self) -> &Config {
         &self.config
-    }
-
-    pub(crate) fn gate(&self) -> &Arc<Gate> {
-        &self.gate
     }
 
     /// The state that a higher layer keeps for each runtime. There is room for one type.

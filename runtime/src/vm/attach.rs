@@ -54,7 +54,7 @@ impl Handle {
                     .retain(|task| task.id() != id);
                 drop(entered);
             });
-            let _membership = Membership::begin(scheduler.gate(), member, Some(on_detach));
+            let _membership = Membership::begin(&scheduler.gate, member, Some(on_detach));
             State::of(scheduler).attached.lock().push(task.clone());
             Ok(Attached { _membership })
         })

@@ -81,7 +81,7 @@ impl Handle {
             if task.vm.holds_thread() {
                 return Err(StopError::Nested);
             }
-            let (state, gate) = (State::of(runtime), runtime.gate());
+            let (state, gate) = (State::of(runtime), &runtime.gate);
             state
                 .turn
                 .lock_within(deadline)
