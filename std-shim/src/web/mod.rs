@@ -88,7 +88,7 @@
 //! |---|---|
 //! | Reading a body | One read of up to 128 KiB. HTTP/2 adds its window: 1 MiB a stream, and 4 MiB a connection. What handlers leave unread widens that, and is charged to `max_buffered_bytes`. Unread frames also take up to 16 MiB of bookkeeping, which about 65,000 tiny ones reach; the connection is then closed |
 //! | Writing a body | 64 KiB. HTTP/2 adds up to 656 KiB a stream, and TLS 64 KiB a connection |
-//! | Idle, HTTP/1.1 | hyper's two buffers of 8 KiB, about half of them resident |
+//! | Idle, HTTP/1.1 | No buffer. After HTTP/1.0 or a chunked request, hyper's two of 8 KiB |
 //! | Idle, HTTP/2 | h2's two buffers of about a frame each, and its tables. A connection on which over a thousand small frames have had to wait is closed as soon as it is idle, to free their slots |
 //!
 //! An idle connection also gives back the stack that its requests have touched: within 40 ms if it has
