@@ -33,6 +33,7 @@ const SMALL_WRITE: usize = 512;
 pub struct Peer {
     pub(super) socket: Descriptor<Socket>,
     pub(super) closer: Arc<Closer>,
+    /// A copy of the closer's, so that a read touches no cache line of that.
     is_tcp: bool,
     /// How long it may take none of its output.
     pub write_timeout: Duration,
