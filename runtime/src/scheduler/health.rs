@@ -86,8 +86,10 @@ impl Record {
         self.turn_length = time.since(*self.turn_began.get_or_insert(time));
         // A spare's slot may have a new thread, whose clock has started again.
         let last = self.last.replace((time, cpu, switches));
-        let since =
-            last.and_then(|it| Some((time.since(it.0), cpu.checked_sub(it.1)?, switches - it.2)));
+        let since = last.and_then(|(last_time, last_cpu, last_switches)| {
+            let used = cpu.checked_sub(last_cpu)?;
+            Some((time.since(last_time), used, switches - last_switches))
+        });
         let (elapsed, used, turns) = since.unwrap_or((Duration::ZERO, Duration::MAX, 0));
         let (has_not_run, is_suspect) = (used.is_zero(), used < elapsed / 2);
         let has_woken = |then| cpu.abs_diff(then) >= BRIEF_WAKE;
