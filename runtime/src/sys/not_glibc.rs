@@ -48,18 +48,27 @@ impl Descriptor {
         match self.0 {}
     }
 
-    pub(crate) fn prefetch(&self) {
+    pub(crate) fn thread_locals(&self) -> ThreadLocals {
+        match self.0 {}
+    }
+
+    pub(crate) fn retire(self) -> Result<Retiring, Descriptor> {
+        match self.0 {}
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct ThreadLocals(Infallible);
+
+impl ThreadLocals {
+    pub(crate) fn prefetch(self) {
         match self.0 {}
     }
 
     /// # Safety
     ///
     /// None here; the signature is glibc's.
-    pub(crate) unsafe fn enter(&self, _: &LentThread) {
-        match self.0 {}
-    }
-
-    pub(crate) fn retire(self) -> Result<Retiring, Descriptor> {
+    pub(crate) unsafe fn enter(self, _: &LentThread) {
         match self.0 {}
     }
 }

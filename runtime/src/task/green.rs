@@ -32,7 +32,7 @@ use super::{Carrier, Kind, Route, Schedule, Task, current};
 use crate::stack::Stack;
 use crate::support::per_thread::PerThread;
 use crate::sys::thread_state::out_of_line;
-use crate::sys::{Descriptor, LentThread};
+use crate::sys::{Descriptor, LentThread, ThreadLocals};
 use corosensei::CoroutineResult;
 use corosensei::stack::{Stack as _, StackPointer};
 use std::cell::{Cell, UnsafeCell};
@@ -83,6 +83,8 @@ pub(super) struct Coroutine {
     inner: UnsafeCell<Option<ManuallyDrop<Inner>>>,
     /// Likewise. Present while `inner` is.
     stack: UnsafeCell<Option<ManuallyDrop<Stack>>>,
+    /// Likewise. Those of the stack's descriptor, if it has one.
+    thread_locals: Cell<Option<ThreadLocals>>,
     /// Likewise. Present while a task that shares its thread-locals is suspended as it unwinds.
     panics: UnsafeCell<Option<ManuallyDrop<Box<SetAside>>>>,
     /// Whether a waker has left its reference for the task's next one, which saves counting down and
@@ -156,13 +158,15 @@ impl Runnable {
     #[inline]
     pub(crate) fn prefetch(&self) {
         self.0.frames.prefetch();
-        self.descriptor().inspect(|it| it.prefetch());
+        self.thread_locals().inspect(|it| it.prefetch());
     }
 
     /// Prepares a task that has never run.
     #[inline(always)]
     pub(crate) fn give_stack(&mut self, stack: Stack) {
         self.0.frames.set_stack(&stack);
+        let thread_locals = stack.descriptor().map(Descriptor::thread_locals);
+        self.0.coroutine.thread_locals.set(thread_locals);
         let (base, limit) = (stack.base(), stack.limit());
         let inner = Inner::with_stack(Bounds { base, limit }, |yielder, ()| {
             current::with_task(|task| {
@@ -179,11 +183,8 @@ impl Runnable {
     }
 
     #[inline(always)]
-    fn descriptor(&self) -> Option<&Descriptor> {
-        // SAFETY: `self` is the task's one `Runnable`.
-        unsafe { &*self.0.coroutine.stack.get() }
-            .as_ref()?
-            .descriptor()
+    fn thread_locals(&self) -> Option<ThreadLocals> {
+        self.0.coroutine.thread_locals.get()
     }
 
     /// Runs the task on the calling thread, whose carrier is `carrier`.
@@ -198,16 +199,16 @@ impl Runnable {
         mut successor: impl FnMut() -> Option<Runnable>,
         file: impl Fn(Outcome),
     ) -> Outcome {
-        if self.descriptor().is_none() {
+        if self.thread_locals().is_none() {
             return self.resume_sharing(carrier);
         }
         let relay = |thread: &LentThread| {
             let (mut task, mut previous) = (self, None);
             loop {
-                let descriptor = task.descriptor().expect("a worker's tasks are all alike");
+                let thread_locals = task.thread_locals().expect("a worker's tasks are all alike");
                 // SAFETY: the descriptor belongs to the stack, which only we may run until the task
                 // is filed. That comes after the next `enter`, or after the loan.
-                unsafe { descriptor.enter(thread) };
+                unsafe { thread_locals.enter(thread) };
                 if let Some(outcome) = previous {
                     out_of_line(|| file(outcome));
                 }

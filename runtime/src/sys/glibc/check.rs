@@ -126,7 +126,7 @@ impl Glibc {
         // SAFETY: we alone have the descriptor, and `probe` is never inlined.
         let probed = unsafe {
             LentThread::with(|thread| {
-                descriptor.enter(thread);
+                descriptor.thread_locals().enter(thread);
                 self.probe(id, destroyed.clone())
             })
         };

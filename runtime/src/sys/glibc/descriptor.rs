@@ -193,25 +193,12 @@ impl Descriptor {
         self.header().stack_pointer.get() & !63
     }
 
-    /// Starts loading the page that holds the descriptor into the cache.
     #[inline]
-    pub(crate) fn prefetch(&self) {
-        crate::sys::prefetch(self.0.addr().get());
-    }
-
-    /// Has `thread`, which is the caller's, run under this descriptor from now on.
-    ///
-    /// # Safety
-    ///
-    /// No other thread uses the descriptor until this one has entered another, or its loan has ended.
-    #[inline(always)]
-    pub(crate) unsafe fn enter(&self, thread: &LentThread) {
+    pub(crate) fn thread_locals(&self) -> ThreadLocals {
         let header = self.header();
-        // SAFETY: the state is a thread-local of the descriptor, which nobody else is using. Whoever
-        // has a `LentThread` uses no thread-local.
-        unsafe {
-            (*header.state.get()).worker.set(thread.0);
-            arch::set_thread_pointer(header.pointer.get());
+        ThreadLocals {
+            pointer: header.pointer.get(),
+            state: NonNull::new(header.state.get().cast_mut()).expect("it is hollow"),
         }
     }
 
@@ -252,6 +239,39 @@ impl Descriptor {
     }
 }
 
+/// What a thread needs in order to run under a descriptor. A task keeps a copy, so that a switch to
+/// it need not wait for the header to come into the cache.
+#[derive(Clone, Copy)]
+pub(crate) struct ThreadLocals {
+    pointer: usize,
+    state: NonNull<ThreadState>,
+}
+
+impl ThreadLocals {
+    /// Starts loading the two lines that every task reads into the cache.
+    #[inline]
+    pub(crate) fn prefetch(self) {
+        crate::sys::prefetch(self.pointer);
+        crate::sys::prefetch(self.state.addr().get());
+    }
+
+    /// Has `thread`, which is the caller's, run under the descriptor from now on.
+    ///
+    /// # Safety
+    ///
+    /// The descriptor stays hollow, and no other thread uses it, until this one has entered another
+    /// or its loan has ended.
+    #[inline(always)]
+    pub(crate) unsafe fn enter(self, thread: &LentThread) {
+        // SAFETY: the state is a thread-local of the descriptor, which nobody else is using. Whoever
+        // has a `LentThread` uses no thread-local.
+        unsafe {
+            self.state.as_ref().worker.set(thread.0);
+            arch::set_thread_pointer(self.pointer);
+        }
+    }
+}
+
 /// A descriptor whose last thread may still be using its memory.
 #[must_use]
 pub(crate) struct Retiring(Descriptor);
@@ -263,7 +283,7 @@ impl Retiring {
     }
 }
 
-/// The calling thread, while it may [enter](Descriptor::enter) descriptors.
+/// The calling thread, while it may [enter](ThreadLocals::enter) descriptors.
 pub(crate) struct LentThread(*const ThreadState);
 
 impl LentThread {
