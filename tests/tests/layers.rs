@@ -133,7 +133,7 @@ fn only_the_task_module_gives_a_task_methods() {
     for file in files(&source("runtime/src")) {
         let adds_methods = fs::read_to_string(&file).unwrap().contains("impl Task {");
         assert!(
-            !adds_methods || file.parent().unwrap().ends_with("task"),
+            !adds_methods || file.starts_with(source("runtime/src/task")),
             "{file:?}"
         );
     }

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::task::Waker;
 
 use super::claim::Claim;
 use super::select::{Case, Operation};
@@ -54,7 +53,7 @@ impl Operation for FinishedCase {
 
     /// The task's end chooses nothing. As a future's wake does, it has the select look again.
     fn enlist(&mut self, claim: &Arc<Claim>, _index: usize) -> bool {
-        self.joiner = Some(self.task.0.add_joiner(Waker::from(Arc::clone(claim))));
+        self.joiner = Some(self.task.0.add_joiner(Some(Arc::clone(claim).into())));
         !self.task.0.is_done()
     }
 

@@ -2,8 +2,7 @@
 
 use crate::scheduler::Scheduler;
 use crate::stack::Trimmer;
-use crate::{Deadline, debug, sys};
-use std::time::Duration;
+use crate::{debug, sys};
 
 /// On OS threads, the thread-locals of every task that has ended would have been destroyed by now,
 /// and one may hold a buffer to flush.
@@ -11,11 +10,6 @@ pub(crate) fn destroy_thread_locals_of_ended_tasks() {
     for runtime in debug::running() {
         if runtime.config().glibc.is_none() || runtime.is_simulated() || runtime.is_inherited() {
             continue;
-        }
-        // A worker keeps the stack of its last task for a tick of the monitor, or until it sleeps.
-        let limit = Deadline::after(Duration::from_millis(4));
-        while !runtime.is_asleep() && !limit.has_passed() {
-            std::thread::yield_now();
         }
         Trimmer::run_destructors(&runtime.stacks);
     }

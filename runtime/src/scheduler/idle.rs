@@ -96,7 +96,6 @@ impl Worker {
     fn sleep(&self) -> bool {
         let scheduler = &*self.scheduler;
         self.carrier.clear_cache();
-        self.flush_stacks();
         self.outside_world(|poller| {
             scheduler.awake.remove(self.index);
             scheduler.sleep.search_failed(self.index);

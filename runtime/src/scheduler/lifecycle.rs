@@ -71,7 +71,7 @@ impl Scheduler {
             awake: Awake::new(count + config.max_spares),
             placed: AtomicUsize::new(0),
             monitor: Default::default(),
-            stacks: Pool::new(config.guard_size, config.glibc, count + 1),
+            stacks: Pool::new(config.guard_size, config.glibc, count + 1).into(),
             proven_stack: AtomicUsize::new(0),
             waiting_for_thread: Default::default(),
             gate: Arc::default(),

@@ -90,7 +90,6 @@ impl LocalWorker {
 
     fn pause(&self) {
         let (scheduler, remote) = (self.scheduler(), &self.worker.remote);
-        self.worker.flush_stacks();
         scheduler.sleep.search_began();
         scheduler.sleep.search_failed(0);
         remote.asleep.prepare_to_sleep();

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | [`spawn`], [`threads`] | Starting a task on either backend |
 //! | [`placement`], [`new_tasks`] | Which worker a new task gets, and how it is queued and started |
-//! | [`worker`], [`queues`], [`queue`] | A worker's loop, and the order in which it takes tasks |
+//! | [`worker`], [`turn`], [`queues`], [`queue`] | A worker's loop, one turn of it, and the order in which it takes tasks |
 //! | [`remote`], [`phase`] | How other threads reach a worker, and whether it has a thread |
 //! | [`idle`], [`sleep`], [`awake`] | Stealing and sleeping |
 //! | [`monitor`], [`health`] | Workers that are stuck in one task |
@@ -50,6 +50,7 @@ mod sleep;
 mod spares;
 mod spawn;
 mod threads;
+mod turn;
 mod worker;
 
 pub use config::Backend;
@@ -88,7 +89,7 @@ pub(crate) struct Scheduler {
     /// Counts the pinned tasks that have been given a home.
     placed: AtomicUsize,
     monitor: monitor::MonitorWaker,
-    pub(crate) stacks: Pool,
+    pub(crate) stacks: Arc<Pool>,
     /// The largest stack that has been had since a task last got none. A spawn that wants more checks.
     proven_stack: AtomicUsize,
     /// New tasks for whose descriptors no thread could be started.

@@ -23,20 +23,23 @@ impl Worker {
     /// joining, or is itself new and now waits or has branched. Otherwise they are part of a stream,
     /// and wait their turn behind older tasks.
     #[inline]
-    pub(super) fn queue_children(&self, outcome: &Outcome) {
-        let (count, is_first_turn) = (self.children.take(), self.is_first_turn.get());
+    pub(super) fn has_spawned_stream(&self, outcome: &Outcome) -> bool {
+        let (count, is_first_turn) = (self.children.get(), self.is_first_turn.get());
         let in_tree = match outcome {
-            _ if count == 0 => return,
+            _ if count == 0 => return false,
             Outcome::Joining(_) => true,
             Outcome::Parking(_) => is_first_turn,
             _ => is_first_turn && count > 1,
         };
-        if !in_tree {
-            self.queue_stream(count);
-        }
+        self.children.set(if in_tree { 0 } else { count });
+        !in_tree
     }
 
-    fn queue_stream(&self, count: usize) {
+    #[inline]
+    pub(super) fn queue_stream(&self) {
+        let count @ 1.. = self.children.take() else {
+            return;
+        };
         // Thieves take the oldest first, so if any of the children are gone, so is all below them.
         let mut children = (0..count).map_while(|_| self.remote.queues.spawned.pop_newest());
         let (newest, older) = (children.next(), Vec::from_iter(children));
@@ -49,16 +52,15 @@ impl Worker {
 
     /// Makes this worker the task's home, gives it a stack if it is new, and counts its turn. `None` if it cannot run now.
     #[inline(always)]
-    pub(super) fn begin_turn(&self, mut task: Runnable) -> Option<Runnable> {
+    pub(super) fn begin_turn(&self, mut task: Runnable, gives_stack: bool) -> Option<Runnable> {
         let affinity = &task.task().affinity;
         let must_pin = affinity.kind() == Kind::Pinned && !affinity.is_bound();
         if must_pin || affinity.home() != self.index {
             task = self.adopt(task)?;
         }
         self.is_first_turn.set(!task.has_stack());
-        if !task.has_stack() {
-            let size = task.task().stack_size();
-            match self.stacks.take(size, &self.scheduler.stacks) {
+        if gives_stack && !task.has_stack() {
+            match self.carrier.stacks.take(task.task().stack_size()) {
                 Ok(stack) => task.give_stack(stack),
                 Err(error) => return self.start_later_or_fail(task, error),
             }

@@ -4,7 +4,7 @@
 //! deque pays. But one of those that can grow needs epochs to free its old buffer, and epochs keep a
 //! record for each set of thread-locals that uses them. Here that is one for each task.
 //!
-//! A [relay](crate::task::green#relays) pushes and pops under the thread-locals of a task that has given
+//! A [relay](crate::task::green::Relay) pushes and pops under the thread-locals of a task that has given
 //! way. The allocator must not use those, so a queue is resized under the worker's own.
 
 use crate::support::short_lock::ShortLock;

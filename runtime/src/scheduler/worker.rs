@@ -1,4 +1,4 @@
-//! A worker thread: it takes a task, runs it, and files it by the outcome.
+//! A worker thread: it takes a task, gives it a [turn](super::turn), and now and then does its chores.
 
 use super::phase::Phase;
 use super::queue::Queue;
@@ -9,9 +9,9 @@ use crate::reactor::Driver;
 use crate::stack::{Cache, Stack};
 use crate::support::per_thread::{self, PerThread, Word};
 use crate::sys::{self, ThreadProbe};
-use crate::task::green::{Outcome, Runnable};
+use crate::task::green::Runnable;
 use crate::task::{Carrier, Counter, Route, current, overflow};
-use crate::world::{self, Membership};
+use crate::world::Membership;
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -29,9 +29,8 @@ pub(super) struct Worker {
     pub(super) index: usize,
     pub(super) remote: Arc<Remote>,
     pub(super) carrier: Arc<Carrier>,
-    order: Order,
+    pub(super) order: Order,
     pub(super) searches: idle::Searches,
-    pub(super) stacks: Cache,
     /// The tasks that the running one has spawned in this turn.
     pub(super) children: Cell<usize>,
     pub(super) is_first_turn: Cell<bool>,
@@ -52,17 +51,17 @@ impl Worker {
         // use its own timers and the first worker's poller.
         let shared = (index >= workers).then(Driver::shared).and_then(Result::ok);
         let timers = shared.unwrap_or(&remote.driver).timers().clone();
+        let stacks = Cache::new(&scheduler.stacks, index, scheduler.config.stack_size);
         *remote.thread.lock() = Some(ThreadProbe::current());
         current::guard_against_exit();
         scheduler.awake.insert(index);
         Arc::new(Worker {
             scheduler: scheduler.clone(),
             index,
-            carrier: Carrier::new(&**scheduler, index, timers),
+            carrier: Carrier::new(&**scheduler, index, timers, stacks),
             remote,
             order: Order::default(),
             searches: Default::default(),
-            stacks: Cache::new(index.min(workers), scheduler.config.stack_size),
             children: Cell::new(0),
             is_first_turn: Cell::new(false),
             poll_due: Cell::new(Deadline::PAST),
@@ -105,13 +104,13 @@ impl Worker {
             && let Some(task) = self.pop().or_else(|| self.wait_for_work())
         {
             let mut next = Some(task);
-            while let Some(task) = next.take() {
-                self.run(task, || self.successor(&mut next));
+            while let Some(task) = next {
+                next = self.run(task, &goes_on);
             }
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn pop(&self) -> Option<Runnable> {
         let has_long_turns = self.remote.long_turns.load(Relaxed);
         self.order.pop(&self.remote.queues, has_long_turns)
@@ -136,7 +135,6 @@ impl Worker {
                 Some(task) if task.is_bound() => self.run_one(task),
                 Some(task) => scheduler.inject(task),
                 None => {
-                    self.flush_stacks();
                     // A child may have asked to be killed when the thread that started it ends.
                     let mut is_late = exit_at.has_passed();
                     if is_late && sys::thread_has_children() {
@@ -196,74 +194,8 @@ impl Worker {
         }
     }
 
-    #[inline(never)]
-    pub(super) fn run_one(&self, task: Runnable) {
-        self.run(task, || None);
-    }
-
-    /// Gives `task` a turn, and perhaps its successors too.
     #[inline(always)]
-    fn run(&self, task: Runnable, successor: impl FnMut() -> Option<Runnable>) {
-        let remote = &*self.remote;
-        if remote.member.must_stop() {
-            world::leave();
-            world::enter();
-        }
-        let Some(task) = self.begin_turn(task) else {
-            return;
-        };
-        let outcome = task.resume(&self.carrier, successor, |outcome| self.requeue(outcome));
-        remote.member.set_running(0);
-        self.queue_children(&outcome);
-        if self.carrier.preempted.take() && remote.member.is_preempted() {
-            let slice = self.scheduler.config.time_slice;
-            self.order.slice_used(self.fire_timers().plus(slice));
-        }
-        match outcome {
-            Outcome::Finished(finished) => {
-                self.scheduler.remove_resident(finished.task());
-                finished.finish(|stack| self.stacks.give(stack, &self.scheduler.stacks));
-            }
-            suspended => self.requeue(suspended),
-        }
-        if self.take_injected() {
-            self.scheduler.announce_work();
-        }
-        if self.is_maintenance_due() {
-            self.maintenance();
-        }
-    }
-
-    #[inline(always)]
-    fn requeue(&self, outcome: Outcome) {
-        match outcome {
-            Outcome::Yielded(task) => self.remote.queues.yielded.push(task),
-            Outcome::Parking(task) | Outcome::Joining(task) => {
-                self.count(Counter::Parks);
-                if let Some(woken) = task.commit() {
-                    self.remote.queues.ready.push(woken);
-                }
-            }
-            Outcome::Finished(_) => unreachable!("an ended task is in no relay"),
-        }
-    }
-
-    /// The next task of a relay, unless the worker has more to do between the two turns than to take
-    /// it. A new task needs a stack, so it is left in `new`.
-    #[inline(always)]
-    fn successor(&self, new: &mut Option<Runnable>) -> Option<Runnable> {
-        let has_chores = self.children.get() != 0
-            || self.carrier.preempted.get()
-            || self.is_maintenance_due()
-            || self.remote.member.must_stop()
-            || !self.scheduler.injector.is_empty()
-            || !self.is_active();
-        *new = if has_chores { None } else { self.pop() };
-        self.begin_turn(new.take_if(|task| task.has_stack())?)
-    }
-
-    #[inline(always)]
-    fn is_maintenance_due(&self) -> bool {
+    pub(super) fn is_maintenance_due(&self) -> bool {
         let switches = self.remote.switches.load(Relaxed);
         switches.is_multiple_of(MAINTENANCE_EVERY) || self.remote.long_turns.load(Relaxed)
     }
@@ -275,13 +207,9 @@ impl Worker {
         !injector.is_empty() && injector.give_half(&ready.stealable)
     }
 
-    pub(super) fn flush_stacks(&self) {
-        self.stacks.flush(&self.scheduler.stacks);
-    }
-
     /// What a busy worker does now and then.
     #[inline(never)]
-    fn maintenance(&self) {
+    pub(super) fn maintenance(&self) {
         let (now, queues) = (self.fire_timers(), &self.remote.queues);
         if now >= self.poll_due.get() {
             self.poll(now);
@@ -292,7 +220,6 @@ impl Worker {
             if let Some(oldest) = queues.spawned.pop_oldest() {
                 queues.ready.push(oldest);
             }
-            self.flush_stacks();
         }
         // A yield announces nothing, so tasks that only yield are shared out from here.
         if queues.stealable_tasks() > 1 {

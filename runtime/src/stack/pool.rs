@@ -8,9 +8,9 @@ use crate::support::short_lock::ShortLock;
 use crate::sys::Glibc;
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
-use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::io;
+use std::sync::Arc;
 
 /// Stacks that a worker keeps to itself. Half move to or from the pool at a time.
 const CACHED: usize = 32;
@@ -201,55 +201,57 @@ impl Pool {
 
 /// One worker's stacks for tasks of the runtime's default size.
 pub(crate) struct Cache {
+    pool: Arc<Pool>,
     worker: usize,
-    size: usize,
-    /// The stack of the task that ended last, which the next task takes without a lock.
-    newest: Cell<Option<Stack>>,
+    pub(crate) size: usize,
 }
 
 impl Cache {
-    pub(crate) fn new(worker: usize, size: usize) -> Cache {
+    /// Workers that the pool has no cache for share its last.
+    pub(crate) fn new(pool: &Arc<Pool>, worker: usize, size: usize) -> Cache {
         Cache {
-            worker,
+            pool: pool.clone(),
+            worker: worker.min(pool.caches.len() - 1),
             size,
-            newest: Cell::new(None),
         }
     }
 
     #[inline]
-    pub(crate) fn take(&self, size: usize, pool: &Pool) -> io::Result<Stack> {
+    fn pop(&self) -> Option<Stack> {
+        self.pool.caches[self.worker].lock().pop()
+    }
+
+    /// Sees that `spare` has a stack, if one of the default size is at hand. This never allocates.
+    #[inline]
+    pub(crate) fn fill(&self, spare: &mut Option<Stack>) -> bool {
+        if spare.is_none() {
+            *spare = self.pop();
+        }
+        spare.is_some()
+    }
+
+    #[inline]
+    pub(crate) fn take(&self, size: usize) -> io::Result<Stack> {
+        let pool = &*self.pool;
         if size != self.size {
             return pool.take_for_task(size);
         }
-        let cache = &pool.caches[self.worker];
-        if let Some(stack) = self.newest.take().or_else(|| cache.lock().pop()) {
+        if let Some(stack) = self.pop() {
             return Ok(stack);
         }
         let shape = pool.shape(size, pool.glibc);
         let mut batch = pool.class(shape, |class| Vec::from_iter(class.take_warm(CACHED / 2)));
         let stack = batch.pop().map_or_else(|| pool.take_for_task(size), Ok);
-        cache.lock().append(&mut batch);
+        pool.caches[self.worker].lock().append(&mut batch);
         stack
     }
 
     #[inline]
-    pub(crate) fn give(&self, stack: Stack, pool: &Pool) {
+    pub(crate) fn give(&self, stack: Stack) {
+        let pool = &*self.pool;
         if stack.size() != self.size {
             return pool.give(stack);
         }
-        if let Some(older) = self.newest.replace(Some(stack)) {
-            self.put_in_cache(older, pool);
-        }
-    }
-
-    /// Puts the newest stack where the trimmer can reach it.
-    pub(crate) fn flush(&self, pool: &Pool) {
-        if let Some(stack) = self.newest.take() {
-            self.put_in_cache(stack, pool);
-        }
-    }
-
-    fn put_in_cache(&self, stack: Stack, pool: &Pool) {
         let mut cache = pool.caches[self.worker].lock();
         cache.push(stack);
         if cache.len() > CACHED {

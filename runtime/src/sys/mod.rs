@@ -32,8 +32,9 @@ pub(crate) use arch::{Registers, prefetch};
 pub(crate) use cxx::{CxxRuntimes, Exceptions};
 pub(crate) use fault_handler::{HandlerPointer, SignalStack, catch_faults};
 pub(crate) use glibc::{
-    Descriptor, Glibc, LentThread, Retiring, ThreadLocals, abandon_kernel_mutexes, are_calls_defined,
-    before_thread_locals_end, least_stack, on_kernel_thread, without_loader_lock,
+    Descriptor, Glibc, LentThread, Retiring, ThreadLocals, abandon_kernel_mutexes,
+    are_calls_defined, before_thread_locals_end, least_stack, on_kernel_thread,
+    without_loader_lock,
 };
 pub(crate) use interpose::{Interceptor, intercept, unintercepted};
 pub(crate) use os::{

@@ -68,6 +68,13 @@ impl ThreadLocals {
     /// # Safety
     ///
     /// None here; the signature is glibc's.
+    pub(crate) unsafe fn have_destructors(self) -> bool {
+        match self.0 {}
+    }
+
+    /// # Safety
+    ///
+    /// None here; the signature is glibc's.
     pub(crate) unsafe fn enter(self, _: &LentThread) {
         match self.0 {}
     }

@@ -4,6 +4,7 @@ use super::cache::TaskCache;
 use super::current::with_task;
 use super::{Kind, Schedule, ThreadId};
 use crate::simulation;
+use crate::stack::Cache;
 use crate::support::per_thread::{PerThread, Word};
 use crate::timer::Timers;
 use std::cell::Cell;
@@ -19,6 +20,7 @@ pub(crate) struct Carrier {
     /// The address of the scheduler, which the worker keeps alive.
     pub(super) scheduler: usize,
     pub(super) cache: TaskCache,
+    pub(crate) stacks: Cache,
     /// Set by a task that yields at a safepoint, for its worker to see.
     pub(crate) preempted: Cell<bool>,
     /// The pinned tasks here that are letting another thread or task use what they have borrowed.
@@ -38,6 +40,7 @@ impl Carrier {
         scheduler: &impl Schedule,
         worker: usize,
         timers: Arc<Timers>,
+        stacks: Cache,
     ) -> Arc<Carrier> {
         let simulated_ids = simulation::with(|own| ThreadId::for_simulation(own.epoch.get()));
         Arc::new(Carrier {
@@ -45,6 +48,7 @@ impl Carrier {
             worker: worker as u16,
             scheduler: std::ptr::from_ref(scheduler).addr(),
             cache: TaskCache::default(),
+            stacks,
             preempted: Cell::new(false),
             lenders: Cell::new(0),
             ids: Cell::new(simulated_ids.unwrap_or((0, 0))),

@@ -78,10 +78,13 @@ impl Drop for PlainThread {
 fn adopt_thread() -> *const Task {
     let adopt =
         |plain: &RefCell<_>| plain.replace(Some(PlainThread::new(std::thread::current().name())));
-    if PLAIN.try_with(adopt).is_err() {
-        let late = PlainThread::new(None);
-        crate::sys::at_thread_exit(move || drop(late));
-    }
+    // An allocator may call us in a relay, under thread-locals that the thread will outlive.
+    crate::sys::on_kernel_thread(|| {
+        if PLAIN.try_with(adopt).is_err() {
+            let late = PlainThread::new(None);
+            crate::sys::at_thread_exit(move || drop(late));
+        }
+    });
     task_pointer()
 }
 

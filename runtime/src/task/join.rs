@@ -3,19 +3,19 @@
 use super::Task;
 use super::state::{Mark, Snapshot};
 use crate::support::fault;
-use crate::support::panics::contain_panic;
 use crate::support::short_lock::ShortLock;
-use crate::wait_queue::{Ticket, WaitQueue, Wakers};
+use crate::sys::on_kernel_thread;
+use crate::wait_queue::{Ticket, WaitQueue};
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Wake, Waker};
 
 #[derive(Default)]
 pub(super) struct Join(ShortLock<Joiners>);
 
-/// Nearly every task has one joiner at most, which needs no allocation.
+/// Nearly every task has at most one joiner, another task, which needs no allocation.
 #[derive(Default)]
 struct Joiners {
-    first: Option<Waker>,
+    first: Option<Arc<Task>>,
     others: Option<Box<WaitQueue>>,
 }
 
@@ -33,14 +33,19 @@ impl Task {
         self.state.load().has(Mark::Done)
     }
 
-    /// Has `waker` woken when the task ends. The caller must then test [`is_done`](Task::is_done).
+    /// Has `waker`, or else the caller, woken when the task ends. The caller must then test
+    /// [`is_done`](Task::is_done).
     #[inline]
-    pub(crate) fn add_joiner(&self, waker: Waker) -> Joiner {
+    pub(crate) fn add_joiner(&self, waker: Option<Waker>) -> Joiner {
+        let caller = waker.is_none().then(Task::current_for_waker);
         let mut joiners = self.join.0.lock();
         let mut ticket = None;
-        match joiners.first {
-            None => joiners.first = Some(waker),
-            Some(_) => ticket = Some(joiners.others.get_or_insert_default().push(waker, ())),
+        match caller {
+            Some(caller) if joiners.first.is_none() => joiners.first = Some(caller),
+            _ => {
+                let waker = waker.or(caller.map(Waker::from)).expect("one was made");
+                ticket = Some(joiners.others.get_or_insert_default().push(waker, ()));
+            }
         }
         drop(joiners);
         Joiner {
@@ -84,10 +89,11 @@ impl Task {
             let others = joiners.others.as_deref_mut().map(WaitQueue::pop_all);
             let first = joiners.first.take();
             drop(joiners);
-            first
-                .into_iter()
-                .for_each(|first| contain_panic(|| first.wake()));
-            others.into_iter().for_each(Wakers::wake_contained);
+            first.into_iter().for_each(Wake::wake);
+            if let Some(others) = others {
+                // A future's waker may be anybody's code, and a relay is under this task's thread-locals.
+                on_kernel_thread(|| others.wake_contained());
+            }
         }
         reference
     }

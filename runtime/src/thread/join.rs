@@ -151,7 +151,7 @@ impl<T> Future for JoinFuture<T> {
             .expect("a future is not polled after its end")
             .thread()
             .0;
-        this.joiner = Some(task.add_joiner(context.waker().clone()));
+        this.joiner = Some(task.add_joiner(Some(context.waker().clone())));
         if !task.is_done() {
             return Poll::Pending;
         }

@@ -111,7 +111,7 @@ impl Wait {
         if task.is_done() {
             return Ok(());
         }
-        let ticket = task.add_joiner(waker());
+        let ticket = task.add_joiner(None);
         let wait = Wait {
             on_child: true,
             ..self

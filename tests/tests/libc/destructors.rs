@@ -103,3 +103,23 @@ fn they_run_as_the_main_thread_exits() {
         assert_eq!(libc::WEXITSTATUS(wait()), 7);
     }));
 }
+
+#[test]
+fn they_run_as_the_main_thread_exits_although_the_worker_has_been_busy_since() {
+    sapwood_tests::assert_passed(sapwood_tests::isolated(|| {
+        let (_, wait) = crate::fork(|| {
+            let (runtime, has_joined) = (Config::OneWorker.runtime(), leak(AtomicUsize::new(0)));
+            let busy = move || {
+                // SAFETY: it has no preconditions.
+                let leave = || LAST.set(Some(Last(Box::new(|| unsafe { libc::_exit(7) }))));
+                thread::spawn(leave).join().unwrap();
+                has_joined.store(1, SeqCst);
+                std::thread::sleep(LONG);
+            };
+            runtime.handle().spawn(busy);
+            until(|| has_joined.load(SeqCst) == 1);
+            std::process::exit(0)
+        });
+        assert_eq!(libc::WEXITSTATUS(wait()), 7);
+    }));
+}

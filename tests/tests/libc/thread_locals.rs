@@ -3,10 +3,13 @@
 use crate::{in_tasks, own_scenario, wander};
 use sapwood::sync::Barrier;
 use sapwood::{Backend, Handle, thread};
-use sapwood_tests::Config;
+use sapwood_tests::{Config, watch};
 use std::cell::Cell;
 use std::collections::HashSet;
+use std::pin::pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::task::{Context, Wake};
 use std::{io, ptr};
 
 own_scenario! {
@@ -119,5 +122,34 @@ fn by_default_tasks_are_green_have_their_own_and_move() {
             }
         });
         assert!(Handle::current().has_own_thread_locals());
+    });
+}
+
+#[test]
+fn the_waker_of_a_join_runs_under_the_thread_locals_of_the_worker_whose_stack_it_is_on() {
+    thread_local!(static IS_TASK: Cell<bool> = const { Cell::new(false) });
+    /// Counts its wakes on a worker.
+    struct Count(AtomicUsize);
+    impl Wake for Count {
+        fn wake(self: Arc<Self>) {
+            self.0.fetch_add((!IS_TASK.get()).into(), SeqCst);
+        }
+    }
+    watch(|| {
+        Config::OneWorker.run(|| {
+            let count = Arc::new(Count(AtomicUsize::new(0)));
+            for _ in 0..100 {
+                let mut end = pin!(thread::spawn(|| IS_TASK.set(true)).into_future());
+                let waker = count.clone().into();
+                while end
+                    .as_mut()
+                    .poll(&mut Context::from_waker(&waker))
+                    .is_pending()
+                {
+                    thread::yield_now();
+                }
+            }
+            assert_eq!(count.0.load(SeqCst), 100);
+        })
     });
 }

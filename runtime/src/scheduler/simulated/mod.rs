@@ -204,7 +204,6 @@ impl SimulatedWorker {
 impl Drop for SimulatedWorker {
     fn drop(&mut self) {
         sys::intercept(None);
-        self.worker.flush_stacks();
         // Without their descriptors, so that no thread-local carries over to another run.
         let stacks = Trimmer::new().empty(&self.worker.scheduler.stacks);
         let mut kept = STACKS.lock();

@@ -183,8 +183,8 @@ impl Descriptor {
 
     /// Whether any of its thread-locals has a destructor. Those of keys do not count.
     pub(crate) fn has_destructors(&mut self) -> bool {
-        // SAFETY: the state is a thread-local of the descriptor, which nobody is running under.
-        unsafe { (*self.header().state.get()).has_destructors.get() }
+        // SAFETY: we have the only right to run under it.
+        unsafe { self.thread_locals().have_destructors() }
     }
 
     /// The memory below this address is free for a stack.
@@ -255,6 +255,15 @@ impl ThreadLocals {
         crate::sys::prefetch(self.state.addr().get());
     }
 
+    /// # Safety
+    ///
+    /// The descriptor is still hollow, and no other thread uses it.
+    #[inline]
+    pub(crate) unsafe fn have_destructors(self) -> bool {
+        // SAFETY: the state is a thread-local of the descriptor.
+        unsafe { self.state.as_ref() }.has_destructors.get()
+    }
+
     /// Has `thread`, which is the caller's, run under the descriptor from now on.
     ///
     /// # Safety
@@ -267,7 +276,9 @@ impl ThreadLocals {
         // has a `LentThread` uses no thread-local.
         unsafe {
             self.state.as_ref().worker.set(thread.0);
-            arch::set_thread_pointer(self.pointer);
+            if arch::thread_pointer() != self.pointer {
+                arch::set_thread_pointer(self.pointer);
+            }
         }
     }
 }

@@ -11,28 +11,18 @@
 //!
 //! A started stack is never unwound or freed from outside, since it may hold JIT frames and others
 //! may borrow from it. The registry keeps every unfinished task alive, so a `Runnable` is not counted.
-//!
-//! # Relays
-//!
-//! Setting the thread pointer costs as much as the rest of a switch. So where it can, a worker goes
-//! from one task's thread-locals straight to the next one's:
-//!
-//! ```text
-//!   under A's:   A gives way    the worker takes B from its queues
-//!   under B's:                                    it parks or queues A    B runs
-//! ```
-//!
-//! Another worker may resume A as soon as it has been parked or queued, and by then this one has left
-//! A's thread-locals. So two threads never share any, not even in a signal handler.
 #![allow(unsafe_code)]
+
+mod relay;
+
+pub(crate) use relay::Relay;
 
 use super::panic_count::SetAside;
 use super::state::{Mark, WakeAction};
 use super::{Carrier, Kind, Route, Schedule, Task, current};
 use crate::stack::Stack;
 use crate::support::per_thread::PerThread;
-use crate::sys::thread_state::out_of_line;
-use crate::sys::{Descriptor, LentThread, ThreadLocals};
+use crate::sys::{Descriptor, ThreadLocals};
 use corosensei::CoroutineResult;
 use corosensei::stack::{Stack as _, StackPointer};
 use std::cell::{Cell, UnsafeCell};
@@ -187,47 +177,6 @@ impl Runnable {
         self.0.coroutine.thread_locals.get()
     }
 
-    /// Runs the task on the calling thread, whose carrier is `carrier`.
-    ///
-    /// If it has thread-locals of its own and gives way, `successor` may name a started task for a
-    /// [relay](self#relays), and `file` then gets the first one's outcome. Both run under a task's
-    /// thread-locals, so they must not call the program's code. The last outcome is returned.
-    #[inline(always)]
-    pub(crate) fn resume(
-        self,
-        carrier: &Carrier,
-        mut successor: impl FnMut() -> Option<Runnable>,
-        file: impl Fn(Outcome),
-    ) -> Outcome {
-        if self.thread_locals().is_none() {
-            return self.resume_sharing(carrier);
-        }
-        let relay = |thread: &LentThread| {
-            let (mut task, mut previous) = (self, None);
-            loop {
-                let thread_locals = task.thread_locals().expect("a worker's tasks are all alike");
-                // SAFETY: the descriptor belongs to the stack, which only we may run until the task
-                // is filed. That comes after the next `enter`, or after the loan.
-                unsafe { thread_locals.enter(thread) };
-                if let Some(outcome) = previous {
-                    out_of_line(|| file(outcome));
-                }
-                let outer = thread.replace_task(Arc::as_ptr(&task.0).cast());
-                let outcome = task.switch_in(carrier);
-                thread.replace_task(outer);
-                if !matches!(outcome, Outcome::Finished(_))
-                    && let Some(next) = out_of_line(&mut successor)
-                {
-                    (task, previous) = (next, Some(outcome));
-                } else {
-                    return outcome;
-                }
-            }
-        };
-        // SAFETY: a worker is a real thread, and `relay` itself uses no thread-local.
-        unsafe { LentThread::with(relay) }
-    }
-
     /// [`resume`](Runnable::resume) for a task that shares its worker's thread-locals.
     #[inline(always)]
     fn resume_sharing(self, carrier: &Carrier) -> Outcome {
@@ -309,7 +258,7 @@ impl Finished {
 
     /// Gives the task's stack to `free`, and then publishes its end.
     #[inline(always)]
-    pub(crate) fn finish(self, free: impl FnOnce(Stack)) {
+    fn finish(self, free: impl FnOnce(Stack)) {
         let coroutine = &self.0.coroutine;
         // SAFETY: this stands for the task's one `Runnable`.
         let parts = unsafe {
@@ -332,7 +281,7 @@ impl Finished {
 impl Parking {
     /// Lets wakers see the task as parked. Gives it back if one has come already.
     #[inline]
-    pub(crate) fn commit(self) -> Option<Runnable> {
+    fn commit(self) -> Option<Runnable> {
         crate::support::fault::edge();
         (!self.0.state.park()).then_some(Runnable(self.0))
     }
