@@ -3,16 +3,16 @@
 use std::hint::spin_loop;
 use std::ops::ControlFlow;
 
-/// Repeats `attempt`, at doubling intervals, until it breaks with an answer. After a few
-/// microseconds the answer is `false`.
+/// Repeats `attempt`, which has just failed, until it breaks with an answer. After a few microseconds
+/// the answer is `false`.
 ///
-/// The intervals grow because each attempt takes the lock's cache line from its holder.
+/// Each attempt takes the lock's cache line from its holder. So a pause comes first, and the pauses grow.
 pub(super) fn spin(mut attempt: impl FnMut() -> ControlFlow<bool>) -> bool {
-    for pauses in [4, 8, 16, 32, 64] {
+    for pauses in [8, 8, 16, 32, 64] {
+        (0..pauses).for_each(|_| spin_loop());
         if let ControlFlow::Break(answer) = attempt() {
             return answer;
         }
-        (0..pauses).for_each(|_| spin_loop());
     }
     false
 }

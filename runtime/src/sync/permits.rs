@@ -158,12 +158,13 @@ impl Permits {
 
     #[cold]
     fn acquire_contended(&self, count: usize, wait: Wait) -> Result<(), WaitError> {
-        let taken = backoff::spin(|| match self.state.load(Relaxed) & QUEUED {
-            QUEUED => Break(false),
-            _ if self.take(count) => Break(true),
-            _ => Continue(()),
-        });
-        if taken {
+        let has_queue = || self.state.load(Relaxed) & QUEUED != 0;
+        let attempt = || match has_queue() {
+            true => Break(false),
+            false if self.take(count) => Break(true),
+            false => Continue(()),
+        };
+        if !has_queue() && backoff::spin(attempt) {
             return Ok(());
         }
         fault::edge();

@@ -240,7 +240,7 @@ impl RawMutex {
 
     #[cold]
     fn lock_contended(&self, name: u64, wait: Wait) -> Result<(), WaitError> {
-        if self.spin_to_take_as(LOCKED) {
+        if self.state.load(Relaxed) != CONTENDED && self.spin_to_take_as(LOCKED) {
             return Ok(());
         }
         fault::edge();
@@ -264,7 +264,9 @@ impl RawMutex {
                 !shared.0.lock().waiters.is_queued(&ticket)
             });
             fault::edge();
-            let won = waited.is_ok() && !starving && self.spin_to_take_as(CONTENDED);
+            let won = waited.is_ok()
+                && !starving
+                && (self.take_as(CONTENDED) || self.spin_to_take_as(CONTENDED));
 
             queue = shared.0.lock();
             let holds = if won {
