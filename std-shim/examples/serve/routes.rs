@@ -87,7 +87,7 @@ fn events(uri: &Uri, responder: Responder) -> io::Result<()> {
 }
 
 fn bytes(uri: &Uri, responder: Responder) -> io::Result<()> {
-    static BLOCK: [u8; 256 << 10] = [b'x'; 256 << 10];
+    static BLOCK: [u8; 1 << 20] = [b'x'; _];
     let Some(mut left) = number(uri, "n", MAX_BYTES) else {
         let advice = format!("give a whole number up to {MAX_BYTES}, as in /bytes?n=1000\n");
         return responder.send(failure(StatusCode::BAD_REQUEST, advice));

@@ -14,8 +14,9 @@ use crate::Deadline;
 
 /// Small writes are gathered until they come to this. One of half this size goes by itself.
 const BATCH_SIZE: usize = 64 << 10;
-/// The most that one write takes.
-pub(super) const MAX_WRITE: usize = 256 << 10;
+/// The most that one write takes, so that other tasks get their turns. Below this, a system call is
+/// much cheaper for each byte the more it sends.
+pub(super) const MAX_WRITE: usize = 1 << 20;
 /// A write is sent at once if nothing has been for this long. Only by sending does a slow writer
 /// find out that its client has gone.
 const MAX_SILENCE: Duration = Duration::from_millis(100);

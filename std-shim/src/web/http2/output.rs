@@ -19,7 +19,7 @@ use crate::web::errors::write_timed_out;
 use crate::web::service::out_of_line;
 
 /// The most window that one stream asks for at a time, so that it leaves some for the others.
-const MAX_RESERVATION: usize = 256 << 10;
+pub(super) const MAX_RESERVATION: usize = 256 << 10;
 /// The most that h2 holds for one stream, however wide its window is.
 pub(super) const MAX_QUEUED: usize = 400 << 10;
 
@@ -71,7 +71,7 @@ impl<'a> Output<'a> {
             if let Some(mut written) = self.tracked.take_if(|_| self.frames == FRAMES_PER_TRACKED)
                 && written.try_recv() == Err(TryRecvError::Empty)
             {
-                self.wait(|_, cx| Pin::new(&mut written).poll(cx).map(|_| Some(())))?;
+                self.await_written(written)?;
             }
             let window = out_of_line(|| {
                 self.stream
@@ -102,10 +102,14 @@ impl<'a> Output<'a> {
 
     /// Waits until h2 has written all that it has been given, which a reset would have it drop.
     pub(super) fn flush(&mut self) -> io::Result<()> {
-        let (marker, mut written) = track(Bytes::new());
+        let (marker, written) = track(Bytes::new());
         out_of_line(|| self.stream.send_data(marker, false))
             .map_err(|_| self.shared.client_gone())?;
-        self.wait(|_, cx| Pin::new(&mut written).poll(cx).map(|_| Some(())))
+        self.await_written(written)
+    }
+
+    fn await_written(&mut self, mut frame: Receiver<()>) -> io::Result<()> {
+        self.wait(|_, cx| Pin::new(&mut frame).poll(cx).map(|_| Some(())))
     }
 
     pub(super) fn reset(mut self, reason: Reason) {

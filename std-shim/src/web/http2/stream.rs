@@ -13,7 +13,7 @@ use http::request::Parts;
 use http::{HeaderMap, Method, StatusCode};
 use parking_lot::Mutex;
 
-use super::output::Output;
+use super::output::{MAX_RESERVATION, Output};
 use super::streams::{Head, PeerWait, Streams};
 use crate::future::block_on_within;
 use crate::reactor::Interest;
@@ -314,9 +314,8 @@ impl Wire for Stream<'_> {
     }
 
     fn write(&self, data: &[u8]) -> io::Result<()> {
-        self.with_output(false, |output| {
-            output.send(Bytes::copy_from_slice(data), false)
-        })
+        let mut copies = data.chunks(MAX_RESERVATION).map(Bytes::copy_from_slice);
+        self.with_output(false, |to| copies.try_for_each(|copy| to.send(copy, false)))
     }
 
     /// The connection's task does the writing, and it may be waiting for this worker.
