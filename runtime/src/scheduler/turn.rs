@@ -1,6 +1,6 @@
 //! What a worker does before and after it runs a task.
 
-use super::Worker;
+use super::{Worker, queues::Queues};
 use crate::task::Counter;
 use crate::task::green::{Outcome, Relay, Runnable};
 use crate::world;
@@ -16,6 +16,7 @@ impl Worker {
         }
         let task = self.begin_turn(task, true)?;
         task.resume(&self.carrier, Turns(self, goes_on, &mut new));
+        member.set_running(0);
         self.queue_stream();
         if self.carrier.preempted.take() && member.is_preempted() {
             let slice = self.scheduler.config.time_slice;
@@ -44,17 +45,22 @@ impl<F: Fn() -> bool> Relay for Turns<'_, F> {
     #[inline(always)]
     fn end_turn(&self, outcome: &Outcome) -> bool {
         let (worker, scheduler) = (self.0, &*self.0.scheduler);
-        worker.remote.member.set_running(0);
         match outcome {
             Outcome::Yielded(_) => {}
             Outcome::Parking(_) | Outcome::Joining(_) => worker.count(Counter::Parks),
             Outcome::Finished(finished) => scheduler.remove_resident(finished.task()),
         }
-        !(worker.has_spawned_stream(outcome)
+        let has_chores = worker.has_spawned_stream(outcome)
             || worker.carrier.preempted.get()
             || worker.is_maintenance_due()
             || worker.remote.member.must_stop()
-            || !scheduler.injector.is_empty())
+            || !scheduler.injector.is_empty();
+        // Whatever is done under a task's thread-locals counts as its turn. It can block as the task can,
+        // as on the loader's lock, and the monitor must see that.
+        if has_chores {
+            worker.remote.member.set_running(0);
+        }
+        !has_chores
     }
 
     #[inline(always)]
@@ -66,9 +72,7 @@ impl<F: Fn() -> bool> Relay for Turns<'_, F> {
 
     #[inline(always)]
     fn requeue(&self, task: Runnable, has_yielded: bool) {
-        match has_yielded {
-            true => self.0.remote.queues.yielded.push(task),
-            false => self.0.remote.queues.ready.push(task),
-        }
+        let Queues { ready, yielded, .. } = &self.0.remote.queues;
+        if has_yielded { yielded } else { ready }.push(task);
     }
 }

@@ -50,6 +50,7 @@ pub(crate) struct Pool {
     glibc: Option<&'static Glibc>,
     classes: Mutex<BTreeMap<Shape, Class>>,
     /// Each worker's cached stacks. They are here so that a busy or sleeping worker's can be freed.
+    /// Stacks move between the two under both locks, `classes` first, so that an exit misses none.
     caches: Box<[CachePadded<ShortLock<Vec<Stack>>>]>,
 }
 
@@ -168,9 +169,11 @@ impl Pool {
 
     /// Takes every stack out, those that have been used first.
     pub(super) fn drain(&self) -> impl Iterator<Item = Stack> {
-        let classes = std::mem::take(&mut *self.classes.lock()).into_values();
+        let mut classes = self.classes.lock();
+        let cached = Vec::from_iter(self.empty_caches());
+        let classes = std::mem::take(&mut *classes).into_values();
         let pooled = classes.flat_map(|class| class.warm.into_iter().chain(class.cold));
-        self.empty_caches().chain(pooled)
+        cached.into_iter().chain(pooled)
     }
 
     pub(super) fn has_warm(&self) -> bool {
@@ -240,10 +243,11 @@ impl Cache {
             return Ok(stack);
         }
         let shape = pool.shape(size, pool.glibc);
-        let mut batch = pool.class(shape, |class| Vec::from_iter(class.take_warm(CACHED / 2)));
-        let stack = batch.pop().map_or_else(|| pool.take_for_task(size), Ok);
-        pool.caches[self.worker].lock().append(&mut batch);
-        stack
+        let cache = &pool.caches[self.worker];
+        pool.class(shape, |class| {
+            cache.lock().extend(class.take_warm(CACHED / 2))
+        });
+        self.pop().map_or_else(|| pool.take_for_task(size), Ok)
     }
 
     #[inline]
@@ -252,13 +256,15 @@ impl Cache {
         if stack.size() != self.size {
             return pool.give(stack);
         }
-        let mut cache = pool.caches[self.worker].lock();
-        cache.push(stack);
-        if cache.len() > CACHED {
-            let mut batch = Vec::from_iter(cache.drain(..CACHED / 2));
-            drop(cache);
-            pool.class(batch[0].0.chunk.shape, |class| {
-                class.warm.append(&mut batch)
+        let (shape, cache) = (stack.0.chunk.shape, &pool.caches[self.worker]);
+        let mut stacks = cache.lock();
+        stacks.push(stack);
+        if stacks.len() > CACHED {
+            drop(stacks);
+            pool.class(shape, |class| {
+                let mut stacks = cache.lock();
+                let surplus = stacks.len().saturating_sub(CACHED / 2);
+                class.warm.extend(stacks.drain(..surplus));
             });
         }
     }

@@ -50,10 +50,10 @@ thread_local! {
 }
 
 impl ThreadState {
-    /// The state of the worker, if this is the copy of a task that is running.
+    /// The state of the worker, if this is a task's copy, and the caller runs under it.
     #[inline(always)]
     pub(super) fn worker(&self) -> Option<&ThreadState> {
-        // SAFETY: the task is running, so the worker that resumed it is its thread, and is alive.
+        // SAFETY: the calling thread set the pointer to its own state as it entered this copy.
         unsafe { self.worker.get().as_ref() }
     }
 

@@ -1,7 +1,8 @@
 //! Waiting for a future.
 
 use super::{Wait, WaitError};
-use std::pin::{Pin, pin};
+use crate::sys::thread_state::out_of_line;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::AcqRel};
 use std::task::{Context, Poll, Wake, Waker};
@@ -27,12 +28,6 @@ impl Wake for Signal {
 
 /// Polls `future` until it is ready or `wait` fails.
 pub(crate) fn block_on<F: Future>(wait: Wait, future: F) -> Result<F::Output, WaitError> {
-    /// Not inlined, so that the future's thread-local addresses are not kept across a park.
-    #[inline(never)]
-    fn poll<F: Future>(future: Pin<&mut F>, waker: &Waker) -> Poll<F::Output> {
-        future.poll(&mut Context::from_waker(waker))
-    }
-
     let signal = Arc::new(Signal {
         woken: AtomicBool::new(false),
         task: super::waker(),
@@ -41,7 +36,8 @@ pub(crate) fn block_on<F: Future>(wait: Wait, future: F) -> Result<F::Output, Wa
     let mut future = pin!(future);
     loop {
         wait.begin()?;
-        if let Poll::Ready(output) = poll(future.as_mut(), &waker) {
+        let poll = || future.as_mut().poll(&mut Context::from_waker(&waker));
+        if let Poll::Ready(output) = out_of_line(poll) {
             return Ok(output);
         }
         // A future that keeps waking itself never parks, and must still meet its deadline.

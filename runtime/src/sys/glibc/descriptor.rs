@@ -358,7 +358,7 @@ pub(crate) fn on_kernel_thread<R>(f: impl FnOnce() -> R) -> R {
         return out_of_line(f);
     };
     restoring_pointer(|| {
-        // SAFETY: the worker is this thread, and its own code is suspended until the task gives way.
+        // SAFETY: the worker is this thread, and uses its own thread-locals nowhere else during a loan.
         unsafe { arch::set_thread_pointer(pointer) };
         out_of_line(f)
     })

@@ -11,7 +11,7 @@
 //! Another worker may resume A as soon as it has been parked or queued, and by then this one has left
 //! A's thread-locals. So two threads never share any, not even in a signal handler.
 //!
-//! If A has ended, its thread-locals are idle, and the worker publishes the end under them. It keeps
+//! If A has ended, its thread-locals are idle, and the worker may publish the end under them and keep
 //! A's stack as a *spare*. If B is new it takes that, and the pointer need not be set at all.
 
 use super::{Finished, Outcome, Runnable};
