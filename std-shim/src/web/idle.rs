@@ -14,7 +14,6 @@ use crate::future::Sleep;
 const FIRST_DELAY: Duration = Duration::from_millis(20);
 const FEW_REQUESTS: u8 = 2;
 /// A trim costs a system call and some page faults, so a connection that comes back pays it rarely.
-/// These fall on the same instants for all, since a poller pays for each timer that is nearly due.
 const LATER_DELAY: Duration = Duration::from_millis(500);
 
 pub(super) struct IdleTimer {
@@ -63,9 +62,11 @@ impl IdleTimer {
 
     fn plan_trim(&mut self) {
         self.was_active = false;
-        self.trim_at = match self.requests {
-            ..=FEW_REQUESTS => Deadline::after(FIRST_DELAY),
-            _ => round_up(Deadline::after(LATER_DELAY), LATER_DELAY),
+        let delay = match self.requests {
+            ..=FEW_REQUESTS => FIRST_DELAY,
+            _ => LATER_DELAY,
         };
+        // On the same instants for all, since each other one would wake a worker.
+        self.trim_at = round_up(Deadline::after(delay), delay);
     }
 }
