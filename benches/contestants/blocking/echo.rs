@@ -57,10 +57,14 @@ pub fn both_ends(params: Params) -> Report {
                 trips += 1;
                 round_trip(&mut stream, trips as u8);
             }
-            trips
+            // Closed after the clock has stopped.
+            (trips, stream)
         }
     });
-    meter.count(join_all(tasks).sum());
+    for (trips, stream) in join_all(tasks) {
+        meter.count(trips);
+        clients.push(stream);
+    }
     meter.finish()
 }
 
