@@ -35,7 +35,7 @@ pub(super) struct ThreadState {
     pub(super) pointer: Cell<usize>,
     /// Whether any of these thread-locals has a destructor to run.
     pub(super) has_destructors: Cell<bool>,
-    words: [Cell<*const ()>; Word::Interceptor as usize + 1],
+    pub(super) words: [Cell<*const ()>; Word::Interceptor as usize + 1],
 }
 
 thread_local! {

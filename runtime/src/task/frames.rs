@@ -109,10 +109,11 @@ impl Frames {
     /// The caller captures the registers in place, since copying them afterwards stalls.
     #[inline(always)]
     fn snapshot(&self) -> SavedFrames {
+        let (base, outer) = (self.base.load(Relaxed), self.outer.load(Relaxed));
         SavedFrames {
             registers: Registers::default(),
-            base: self.base.load(Relaxed),
-            outer: self.outer.load(Relaxed),
+            base,
+            outer,
         }
     }
 

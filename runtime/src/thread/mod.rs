@@ -181,7 +181,7 @@ fn park_until(deadline: Deadline) {
         |task| {
             task.spend(1, deadline);
             // The caller is not told which of the token and the deadline came.
-            let _ = Wait::plain(&"park", deadline).until(|| task.state.take(Mark::Token));
+            let _ = Wait::plain(&"park", deadline).until_as(task, || task.state.take(Mark::Token));
         },
     );
 }

@@ -163,17 +163,25 @@ impl Wait {
 
     /// Parks the caller until `done` holds. `done` is tested first, and again after every wake.
     #[inline(always)]
-    pub(crate) fn until(self, mut done: impl FnMut() -> bool) -> Result<(), WaitError> {
+    pub(crate) fn until(self, done: impl FnMut() -> bool) -> Result<(), WaitError> {
         with_task(
             #[inline(always)]
-            |task| {
-                let mut first = true;
-                while !done() {
-                    self.park(task, std::mem::take(&mut first))?;
-                }
-                Ok(())
-            },
+            |task| self.until_as(task, done),
         )
+    }
+
+    /// [`until`](Wait::until) for a caller that has its own `task` at hand.
+    #[inline(always)]
+    pub(crate) fn until_as(
+        self,
+        task: &Arc<Task>,
+        mut done: impl FnMut() -> bool,
+    ) -> Result<(), WaitError> {
+        let mut first = true;
+        while !done() {
+            self.park(task, std::mem::take(&mut first))?;
+        }
+        Ok(())
     }
 
     #[inline(always)]

@@ -320,7 +320,7 @@ impl LentThread {
     #[inline(always)]
     pub(crate) fn replace_task(&self, task: *const ()) -> *const () {
         // SAFETY: the state is a thread-local of the calling thread.
-        unsafe { &*self.0 }.word(Word::Task as usize).replace(task)
+        unsafe { &*self.0 }.words[Word::Task as usize].replace(task)
     }
 }
 
