@@ -240,6 +240,27 @@ pub(crate) fn thread_count() -> Option<usize> {
     count.trim().parse().ok()
 }
 
+/// Whether `address` is in the program itself, and not in a shared library. It takes no lock, and may
+/// say no for a static program.
+pub(super) fn is_in_program(address: usize) -> bool {
+    // SAFETY: these give the program's own headers, which stay mapped.
+    let segments = unsafe {
+        let first = ptr::with_exposed_provenance(libc::getauxval(libc::AT_PHDR) as usize);
+        std::slice::from_raw_parts::<libc::Elf64_Phdr>(
+            first,
+            libc::getauxval(libc::AT_PHNUM) as usize,
+        )
+    };
+    let headers = segments.iter().find(|it| it.p_type == libc::PT_PHDR);
+    let base = headers.map(|it| (segments.as_ptr().addr() as u64).wrapping_sub(it.p_vaddr));
+    base.is_some_and(|base| is_loaded_at(segments, (address as u64).wrapping_sub(base)))
+}
+
+fn is_loaded_at(segments: &[libc::Elf64_Phdr], offset: u64) -> bool {
+    let mut loaded = segments.iter().filter(|it| it.p_type == libc::PT_LOAD);
+    loaded.any(|it| offset.wrapping_sub(it.p_vaddr) < it.p_memsz)
+}
+
 /// The file that the code at `address` was loaded from, and the address that it has in that file.
 ///
 /// Not `dladdr`, whose lock is held while a library's constructors run, and they may wait for a task.
@@ -257,10 +278,7 @@ pub(crate) fn object_at(address: usize) -> Option<(String, usize)> {
         let segments =
             unsafe { std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
         let offset = (*address as u64).wrapping_sub(object.dlpi_addr);
-        let holds = |it: &libc::Elf64_Phdr| {
-            it.p_type == libc::PT_LOAD && offset.wrapping_sub(it.p_vaddr) < it.p_memsz
-        };
-        if segments.iter().any(holds) && !object.dlpi_name.is_null() {
+        if is_loaded_at(segments, offset) && !object.dlpi_name.is_null() {
             // SAFETY: the name is a C string.
             let name = unsafe { std::ffi::CStr::from_ptr(object.dlpi_name) };
             *found = Some((name.to_string_lossy().into_owned(), offset as usize));

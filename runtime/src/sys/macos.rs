@@ -135,3 +135,8 @@ pub(crate) fn thread_count() -> Option<usize> {
 pub(crate) fn object_at(_address: usize) -> Option<(String, usize)> {
     None
 }
+
+/// Only ELF has a use for the answer.
+pub(super) fn is_in_program(_address: usize) -> bool {
+    false
+}

@@ -6,12 +6,14 @@
 //!
 //! A task that shares its worker's thread-locals may change threads as well, and the compiler may
 //! keep a thread-local's *address* in a register across a switch of stacks. So tasks reach the state
-//! only through functions that are never inlined, and that return a value.
+//! only through functions that return a value, and that are never inlined or else read the thread
+//! pointer in assembly.
 
-use super::HandlerPointer;
+use super::{HandlerPointer, arch::thread_pointer, os::is_in_program};
 use std::cell::Cell;
 use std::ptr;
 use std::sync::Once;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// One word of a thread's state, named for the type that it points to.
 #[derive(Clone, Copy)]
@@ -49,6 +51,10 @@ thread_local! {
     };
 }
 
+/// The distance from any thread pointer to its `STATE`, or zero. ELF fixes that for the thread-locals
+/// of the program itself, but not for those of a library that it loads.
+static OFFSET: AtomicUsize = AtomicUsize::new(0);
+
 impl ThreadState {
     /// The state of the worker, if this is a task's copy, and the caller runs under it.
     #[inline(always)]
@@ -81,18 +87,30 @@ pub fn out_of_line<R>(f: impl FnOnce() -> R) -> R {
 /// The calling thread's value of `word`, which is a constant.
 #[inline(always)]
 pub(crate) fn load(word: Word) -> *const () {
+    #[cold]
     #[inline(never)]
     fn load_at(index: u8) -> *const () {
         STATE.with(|state| state.word(usize::from(index) % state.words.len()).get())
     }
-    load_at(word as u8)
+    let offset @ 1.. = OFFSET.load(Relaxed) else {
+        return load_at(word as u8);
+    };
+    let state = ptr::with_exposed_provenance::<ThreadState>(thread_pointer().wrapping_add(offset));
+    // SAFETY: it is the address of the caller's `STATE`, which needs no initialising and has no destructor.
+    unsafe { &*state }.word(word as usize).get()
 }
 
 /// Sets the calling thread's value of `word`, and returns the previous one.
 #[inline(never)]
 pub(crate) fn replace(word: Word, value: *const ()) -> *const () {
-    static CLEAR_AT_FORK: Once = Once::new();
-    CLEAR_AT_FORK.call_once(|| super::in_forked_children(clear_after_fork));
+    static FIRST_USE: Once = Once::new();
+    FIRST_USE.call_once(|| {
+        super::in_forked_children(clear_after_fork);
+        if is_in_program((&raw const FIRST_USE).addr()) {
+            let state = STATE.with(ptr::from_ref).expose_provenance();
+            OFFSET.store(state.wrapping_sub(thread_pointer()), Relaxed);
+        }
+    });
     STATE.with(|state| state.word(word as usize).replace(value))
 }
 

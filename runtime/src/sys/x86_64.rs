@@ -69,6 +69,15 @@ pub(super) unsafe extern "C" fn backtrace_from(
     )
 }
 
+/// The address from which Linux's ABI finds thread-locals. The register is read at every call.
+#[inline(always)]
+pub(super) fn thread_pointer() -> usize {
+    let pointer;
+    // SAFETY: the ABI has the first word at the thread pointer point to itself.
+    unsafe { asm!("mov {}, fs:0", out(reg) pointer, options(nostack, preserves_flags, readonly)) };
+    pointer
+}
+
 /// Starts loading the cache line at `address`, which need not be valid.
 #[inline(always)]
 pub(crate) fn prefetch(address: usize) {

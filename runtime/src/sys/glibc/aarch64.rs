@@ -6,14 +6,6 @@ use std::arch::{asm, naked_asm};
 /// Every processor can set the pointer.
 pub(super) fn detect_features() {}
 
-#[inline(always)]
-pub(super) fn thread_pointer() -> usize {
-    let pointer;
-    // SAFETY: it reads a register.
-    unsafe { asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, preserves_flags)) };
-    pointer
-}
-
 /// # Safety
 ///
 /// `pointer` is a descriptor's, and the calling function uses no thread-local.

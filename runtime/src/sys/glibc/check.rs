@@ -6,6 +6,7 @@
 
 use super::next::{self, look_up};
 use super::{Descriptor, LentThread, arch, setxid};
+use crate::sys::arch::thread_pointer;
 use crate::sys::thread_state::expose_to_signal_handlers;
 use crate::sys::{Mapping, at_thread_exit, page_size};
 use libc::c_int;
@@ -203,7 +204,7 @@ impl Glibc {
     /// Where the kernel tells the caller which processor it is on, or null.
     pub(super) fn cpu(&self) -> *mut c_int {
         // `cpu_id` is the area's second field.
-        let field = |area| arch::thread_pointer().wrapping_add_signed(area + 4);
+        let field = |area| thread_pointer().wrapping_add_signed(area + 4);
         ptr::with_exposed_provenance_mut(self.rseq.map_or(0, field))
     }
 }

@@ -7,6 +7,7 @@
 //! ```
 
 use super::{Glibc, arch};
+use crate::sys::arch::thread_pointer;
 use crate::sys::thread::{ThreadStack, start_raw_thread};
 use crate::sys::thread_state::{STATE, ThreadState, Word, expose_to_signal_handlers, out_of_line};
 use crate::sys::{interpose, keep_loaded};
@@ -147,7 +148,7 @@ extern "C" fn hollow_out(header: *mut c_void) -> *mut c_void {
         let header = &*header.cast::<Header>();
         (header, &*header.glibc)
     };
-    header.pointer.set(arch::thread_pointer());
+    header.pointer.set(thread_pointer());
     header.state.set(STATE.with(ptr::from_ref));
     header.tid.set(glibc.tid());
     header.cpu.set(glibc.cpu());
@@ -276,7 +277,7 @@ impl ThreadLocals {
         // has a `LentThread` uses no thread-local.
         unsafe {
             self.state.as_ref().worker.set(thread.0);
-            if arch::thread_pointer() != self.pointer {
+            if thread_pointer() != self.pointer {
                 arch::set_thread_pointer(self.pointer);
             }
         }
@@ -307,7 +308,7 @@ impl LentThread {
     #[inline(always)]
     pub(crate) unsafe fn with<R>(f: impl FnOnce(&LentThread) -> R) -> R {
         let thread = STATE.with(|own| {
-            own.pointer.set(arch::thread_pointer());
+            own.pointer.set(thread_pointer());
             LentThread(own)
         });
         restoring_pointer(
@@ -338,7 +339,7 @@ fn restoring_pointer<R>(f: impl FnOnce() -> R) -> R {
             unsafe { arch::set_thread_pointer(self.0) };
         }
     }
-    let _restore = Restore(arch::thread_pointer());
+    let _restore = Restore(thread_pointer());
     f()
 }
 

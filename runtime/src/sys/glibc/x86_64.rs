@@ -15,14 +15,6 @@ pub(super) fn detect_features() {
     HAS_WRFSBASE.store(features & HWCAP2_FSGSBASE != 0, Relaxed);
 }
 
-#[inline(always)]
-pub(super) fn thread_pointer() -> usize {
-    let pointer;
-    // SAFETY: the ABI has the first word at the thread pointer point to itself.
-    unsafe { asm!("mov {}, fs:0", out(reg) pointer, options(nostack, preserves_flags, readonly)) };
-    pointer
-}
-
 /// # Safety
 ///
 /// `pointer` is a descriptor's, and the calling function uses no thread-local.
