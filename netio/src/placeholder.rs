@@ -8,7 +8,7 @@ use std::io;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use sapwood_runtime::internal::ProcessLocal;
-use sapwood_runtime::internal::simulation::unintercepted;
+use sapwood_runtime::internal::simulation::with_real_calls;
 use socket2::{Domain, Socket, Type};
 
 use crate::sys;
@@ -36,7 +36,7 @@ fn shared_socket() -> io::Result<Arc<Socket>> {
     if let Some(socket) = shared.upgrade() {
         return Ok(socket);
     }
-    let socket = Arc::new(unintercepted(|| sys::socket(Domain::UNIX, Type::STREAM))?);
+    let socket = Arc::new(with_real_calls(|| sys::socket(Domain::UNIX, Type::STREAM))?);
     *shared = Arc::downgrade(&socket);
     Ok(socket)
 }

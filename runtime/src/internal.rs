@@ -97,7 +97,7 @@ pub fn try_once<R>(f: impl FnOnce() -> R) -> R {
 
 /// Runs `f` with its calls of libc not intercepted.
 #[inline]
-pub fn unintercepted<R>(f: impl FnOnce() -> R) -> R {
+pub fn with_real_calls<R>(f: impl FnOnce() -> R) -> R {
     if !crate::task::interception::may_be_on() {
         return f();
     }
@@ -135,7 +135,7 @@ pub fn exit(code: i32) -> ! {
     }
     if (is_shared && Carrier::has_lenders()) || host::has_loans() {
         let leave = || std::thread::Builder::new().spawn(move || std::process::exit(code));
-        match sys::unintercepted(leave) {
+        match sys::with_real_calls(leave) {
             Ok(thread) => drop(thread.join()),
             Err(_) => sys::exit_without_destructors(code),
         }
@@ -189,7 +189,7 @@ pub fn check_can_run(runtime: &crate::LocalRuntime) -> std::io::Result<()> {
 pub mod simulation {
     pub use crate::reactor::simulated::{admit, check_descriptor, notify, set_sockets};
     pub use crate::simulation::{Faults, Simulation, is_active, own_static, refuse, with};
-    pub use crate::sys::interpose::unintercepted;
+    pub use crate::sys::interpose::with_real_calls;
     use std::task::Waker;
     use std::time::Duration;
 

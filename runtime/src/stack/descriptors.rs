@@ -25,7 +25,7 @@ impl Default for Ids {
     fn default() -> Ids {
         let seed = (
             std::process::id(),
-            crate::sys::unintercepted(SystemTime::now),
+            crate::sys::with_real_calls(SystemTime::now),
         );
         let random = BuildHasherDefault::<DefaultHasher>::new().hash_one(seed) as u32;
         Ids {

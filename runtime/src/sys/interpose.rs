@@ -1,7 +1,7 @@
 //! Functions of the C library that the program defines for itself, so that std's clocks, sleeps and
 //! random numbers can be answered by a simulation.
 //!
-//! The linker prefers these definitions to the library's. On a thread without an [`Interceptor`] each
+//! The linker prefers these definitions to the library's. On a thread without [`SimulatedCalls`] each
 //! passes its call on. They exist only with the feature `sim`.
 
 use super::thread_state::{self, Word};
@@ -12,7 +12,7 @@ pub(crate) const IS_SUPPORTED: bool = cfg!(target_os = "linux");
 
 /// What answers a thread's calls. None of these may unwind.
 #[cfg_attr(not(all(feature = "sim", target_os = "linux")), expect(dead_code))]
-pub(crate) struct Interceptor {
+pub(crate) struct SimulatedCalls {
     pub(crate) monotonic_time: fn() -> Duration,
     /// Since the Unix epoch.
     pub(crate) wall_time: fn() -> Duration,
@@ -22,27 +22,27 @@ pub(crate) struct Interceptor {
     pub(crate) refused: fn(what: &str),
 }
 
-/// Sets the calling thread's interceptor.
-pub(crate) fn intercept(interceptor: Option<&'static Interceptor>) {
-    let pointer = interceptor.map_or(ptr::null(), ptr::from_ref);
-    thread_state::replace(Word::Interceptor, pointer.cast());
+/// Sets what answers the calling thread's calls.
+pub(crate) fn simulate_calls(calls: Option<&'static SimulatedCalls>) {
+    let pointer = calls.map_or(ptr::null(), ptr::from_ref);
+    thread_state::replace(Word::SimulatedCalls, pointer.cast());
 }
 
-fn interceptor() -> Option<&'static Interceptor> {
+fn simulated_calls() -> Option<&'static SimulatedCalls> {
     // SAFETY: the word is null, or was made from such a reference.
     unsafe {
-        thread_state::load(Word::Interceptor)
-            .cast::<Interceptor>()
+        thread_state::load(Word::SimulatedCalls)
+            .cast::<SimulatedCalls>()
             .as_ref()
     }
 }
 
 /// Lets the calls in `f`, which are the runtime's own, reach the C library. `f` must not panic.
-pub fn unintercepted<R>(f: impl FnOnce() -> R) -> R {
-    let interceptor = interceptor();
-    intercept(None);
+pub fn with_real_calls<R>(f: impl FnOnce() -> R) -> R {
+    let calls = simulated_calls();
+    simulate_calls(None);
     let result = f();
-    intercept(interceptor);
+    simulate_calls(calls);
     result
 }
 
@@ -63,7 +63,7 @@ pub(crate) unsafe fn simulated_sleep(
 
 #[cfg(all(feature = "sim", target_os = "linux"))]
 mod definitions {
-    use super::interceptor;
+    use super::simulated_calls;
     use libc::{c_int, c_uint, c_void, clockid_t, timespec};
     use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
     use std::time::Duration;
@@ -93,13 +93,13 @@ mod definitions {
 
     /// `None` outside a simulation, and for the clocks of CPU time.
     fn simulated_time(clock: clockid_t) -> Option<Duration> {
-        let interceptor = interceptor()?;
+        let calls = simulated_calls()?;
         match clock {
-            libc::CLOCK_REALTIME | libc::CLOCK_REALTIME_COARSE => Some((interceptor.wall_time)()),
+            libc::CLOCK_REALTIME | libc::CLOCK_REALTIME_COARSE => Some((calls.wall_time)()),
             libc::CLOCK_MONOTONIC
             | libc::CLOCK_MONOTONIC_COARSE
             | libc::CLOCK_MONOTONIC_RAW
-            | libc::CLOCK_BOOTTIME => Some((interceptor.monotonic_time)()),
+            | libc::CLOCK_BOOTTIME => Some((calls.monotonic_time)()),
             _ => None,
         }
     }
@@ -122,7 +122,7 @@ mod definitions {
                 .ok()
                 .filter(|&nanos| nanos < 1_000_000_000)?;
             let time = Duration::new(time.tv_sec.try_into().ok()?, nanos);
-            (interceptor()?.sleep)(if is_absolute {
+            (simulated_calls()?.sleep)(if is_absolute {
                 time.saturating_sub(now)
             } else {
                 time
@@ -224,7 +224,7 @@ mod definitions {
 
     #[unsafe(no_mangle)]
     unsafe extern "C-unwind" fn getrandom(out: *mut u8, length: usize, flags: c_uint) -> isize {
-        let Some(interceptor) = interceptor() else {
+        let Some(calls) = simulated_calls() else {
             // SAFETY: the same call, with its own type.
             return unsafe {
                 call_next!(
@@ -235,7 +235,7 @@ mod definitions {
         };
         for offset in 0..length {
             // SAFETY: the caller gives room for `length` bytes.
-            unsafe { out.add(offset).write((interceptor.random_byte)()) };
+            unsafe { out.add(offset).write((calls.random_byte)()) };
         }
         length as isize
     }
@@ -244,8 +244,8 @@ mod definitions {
     unsafe extern "C" fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int {
         // SAFETY: `errno` is the caller's own, and the other is the same call, with its own type.
         unsafe {
-            if let Some(interceptor) = interceptor() {
-                (interceptor.refused)("a socket of std's or of a C library's");
+            if let Some(calls) = simulated_calls() {
+                (calls.refused)("a socket of std's or of a C library's");
                 *libc::__errno_location() = libc::EACCES;
                 return -1;
             }
@@ -263,8 +263,8 @@ mod definitions {
         main: *const c_void,
         data: *mut c_void,
     ) -> c_int {
-        if let Some(interceptor) = interceptor() {
-            (interceptor.refused)("an OS thread");
+        if let Some(calls) = simulated_calls() {
+            (calls.refused)("an OS thread");
             return libc::EPERM;
         }
         // SAFETY: the same call, with its own type.

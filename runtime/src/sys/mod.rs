@@ -36,7 +36,7 @@ pub(crate) use glibc::{
     are_calls_defined, before_thread_locals_end, least_stack, on_kernel_thread,
     without_loader_lock,
 };
-pub(crate) use interpose::{Interceptor, intercept, unintercepted};
+pub(crate) use interpose::{SimulatedCalls, simulate_calls, with_real_calls};
 pub(crate) use os::{
     ThreadProbe, has_guard_markers, is_main_thread, object_at, release_free_heap, thread_count,
     thread_has_children, thread_stack,

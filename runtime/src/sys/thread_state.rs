@@ -25,7 +25,7 @@ pub(crate) enum Word {
     Membership,
     Context,
     Simulation,
-    Interceptor,
+    SimulatedCalls,
 }
 
 /// It has no destructor, so it can be used while other thread-locals are being destroyed.
@@ -37,7 +37,7 @@ pub(super) struct ThreadState {
     pub(super) pointer: Cell<usize>,
     /// Whether any of these thread-locals has a destructor to run.
     pub(super) has_destructors: Cell<bool>,
-    pub(super) words: [Cell<*const ()>; Word::Interceptor as usize + 1],
+    pub(super) words: [Cell<*const ()>; Word::SimulatedCalls as usize + 1],
 }
 
 thread_local! {

@@ -156,7 +156,7 @@ impl Task {
 
     /// Calls `switch`, which leaves the task's thread and returns on any, between the hooks.
     #[inline(never)]
-    pub(super) fn switch_between_hooks(&self, switch: impl FnOnce()) {
+    pub(super) fn switch_with_hooks(&self, switch: impl FnOnce()) {
         let mut exceptions = Exceptions::default();
         self.run_hook(Hook::Suspend);
         self.announce_stack(None);

@@ -60,7 +60,7 @@ impl Token {
         }
         let stack = Stack::new(STACK_SIZE)?;
         let start = || std::thread::Builder::new().spawn(|| Token::begin(stack));
-        let maker = crate::sys::unintercepted(start)?;
+        let maker = crate::sys::with_real_calls(start)?;
         Ok(maker.join().expect("the token catches its own panic"))
     }
 }
@@ -84,7 +84,9 @@ impl SetAside {
             match Token::obtain() {
                 Ok(token) => panics.0.push(token.finish()),
                 // No other task may run here until there is a thread and a stack to be had.
-                Err(_) => crate::sys::unintercepted(|| crate::sys::nap(Duration::from_millis(10))),
+                Err(_) => {
+                    crate::sys::with_real_calls(|| crate::sys::nap(Duration::from_millis(10)))
+                }
             }
         }
         panics

@@ -130,7 +130,7 @@ impl Task {
             world::enter();
         }
         if self.vm.has_hooks() || self.vm.has_flag() {
-            self.switch_between_hooks(move || self.switch(why));
+            self.switch_with_hooks(move || self.switch(why));
         } else {
             self.switch(why);
         }

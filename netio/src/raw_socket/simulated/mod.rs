@@ -28,7 +28,7 @@ fn stand_in(domain: Domain) -> io::Result<Socket> {
     } else {
         domain
     };
-    let socket = simulation::unintercepted(|| sys::socket(domain, Type::STREAM))?;
+    let socket = simulation::with_real_calls(|| sys::socket(domain, Type::STREAM))?;
     Ok(Socket::Simulated(Simulated(Some(socket))))
 }
 

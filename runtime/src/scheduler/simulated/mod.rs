@@ -72,7 +72,7 @@ impl SimulatedWorker {
         }
         overflow::ensure_signal_stack(|| scheduler.stacks.take(overflow::SIGNAL_STACK))?;
 
-        sys::intercept(Some(&system::INTERCEPTOR));
+        sys::simulate_calls(Some(&system::CALLS));
         simulation.seed_thread_locals();
         let ready = RefCell::new(Ready::new(&mut simulation.random()));
         let context = Context::new(&scheduler);
@@ -203,7 +203,7 @@ impl SimulatedWorker {
 
 impl Drop for SimulatedWorker {
     fn drop(&mut self) {
-        sys::intercept(None);
+        sys::simulate_calls(None);
         // Without their descriptors, so that no thread-local carries over to another run.
         let stacks = Trimmer::new().empty(&self.worker.scheduler.stacks);
         let mut kept = STACKS.lock();

@@ -2,12 +2,12 @@
 
 use crate::Deadline;
 use crate::simulation::{self, Simulation};
-use crate::sys::Interceptor;
+use crate::sys::SimulatedCalls;
 use crate::task::current::with_task;
 use crate::wait::Wait;
 use std::time::Duration;
 
-pub(super) static INTERCEPTOR: Interceptor = Interceptor {
+pub(super) static CALLS: SimulatedCalls = SimulatedCalls {
     monotonic_time: || with(|own| Duration::from_nanos(own.clock.look())),
     wall_time: || {
         with(|own| {

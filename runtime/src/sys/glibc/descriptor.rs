@@ -87,7 +87,7 @@ impl Glibc {
             })
         };
         // A handler of the program's must not run on a thread that is half gone.
-        let started = with_signals_blocked(|| interpose::unintercepted(start_all));
+        let started = with_signals_blocked(|| interpose::with_real_calls(start_all));
         for header in made.iter().rev().map(Descriptor::header) {
             while !header.wait_for_exit(Duration::from_secs(1)) {}
             if let Some(cpu) = NonNull::new(header.cpu.get()) {
