@@ -162,7 +162,8 @@ pub(crate) fn was_connected(socket: &Socket) -> bool {
 #[cfg(target_os = "macos")]
 #[inline(never)]
 pub(crate) fn was_connected(socket: &Socket) -> bool {
-    recv(socket, &mut [0], libc::MSG_PEEK).map_or_else(
+    let flags = libc::MSG_PEEK | libc::MSG_DONTWAIT;
+    (socket.recv_with_flags(&mut [MaybeUninit::uninit()], flags)).map_or_else(
         |error| error.kind() == io::ErrorKind::ConnectionReset,
         |_| true,
     )
