@@ -145,39 +145,6 @@ enum Pending<'a> {
     Finished(FinishedCase),
 }
 
-/// Completes one of `targets` and stores its index. Returns that with the word, if one was received.
-fn select<'a>(
-    targets: impl Iterator<Item = Result<Target<'a>>>,
-    timeout: Timeout,
-    chosen: &mut MaybeUninit<usize>,
-) -> Result<Option<(usize, u64)>> {
-    let numbered = |(index, target): (_, Result<_>)| {
-        target.map_err(|error| error.about(format_args!("case {index}")))
-    };
-    let targets: Vec<_> = targets.enumerate().map(numbered).collect::<Result<_>>()?;
-    let mut pending: Vec<_> = targets.iter().map(Target::pending).collect();
-    let mut offered: Vec<_> = pending
-        .iter_mut()
-        .map(|case| match case {
-            Pending::Recv(case) => case as &mut dyn channel::Case,
-            Pending::Send(case) => case,
-            Pending::Ready(case) => case,
-            Pending::Finished(case) => case,
-        })
-        .collect();
-    let index = *chosen.write(channel::select(&mut offered, limit(timeout))?);
-    match pending.swap_remove(index) {
-        Pending::Recv(mut case) => {
-            let received = case.take().and_then(|taken| taken.ok());
-            return Ok(Some((index, received.ok_or_else(closed)?)));
-        }
-        Pending::Send(case) => case.take().map_err(|_| closed())?,
-        Pending::Ready(mut case) => case.take().expect("it was chosen")?,
-        Pending::Finished(_) => {}
-    }
-    Ok(None)
-}
-
 /// Waits until one of `cases` is ready, chooses at random among those that are, and stores its index.
 /// Only the chosen case sends or receives. The other kinds take nothing: follow them with the read,
 /// join or wait that they stand for, with a timeout of 0, since readiness can pass.
@@ -195,10 +162,34 @@ pub unsafe extern "C" fn sapwood_select_any(
         let chosen = required(chosen, "chosen")?;
         // SAFETY: the caller passes `count` cases.
         let cases = unsafe { &mut *array(cases, count, "cases")? };
-        // SAFETY: the caller keeps to the header.
-        let targets = cases.iter().map(|case| unsafe { case.target() });
-        if let Some((index, word)) = select(targets, timeout, chosen)? {
-            cases[index].value.write(word);
+        let numbered = |(index, case): (_, &Case)| {
+            // SAFETY: the caller keeps to the header.
+            unsafe { case.target() }.map_err(|error| error.about(format_args!("case {index}")))
+        };
+        let targets: Vec<_> = cases
+            .iter()
+            .enumerate()
+            .map(numbered)
+            .collect::<Result<_>>()?;
+        let mut pending: Vec<_> = targets.iter().map(Target::pending).collect();
+        let mut offered: Vec<_> = pending
+            .iter_mut()
+            .map(|case| match case {
+                Pending::Recv(case) => case as &mut dyn channel::Case,
+                Pending::Send(case) => case,
+                Pending::Ready(case) => case,
+                Pending::Finished(case) => case,
+            })
+            .collect();
+        let index = *chosen.write(channel::select(&mut offered, limit(timeout))?);
+        match pending.swap_remove(index) {
+            Pending::Recv(mut case) => {
+                let received = case.take().and_then(|taken| taken.ok());
+                cases[index].value.write(received.ok_or_else(closed)?);
+            }
+            Pending::Send(case) => case.take().map_err(|_| closed())?,
+            Pending::Ready(mut case) => case.take().expect("it was chosen")?,
+            Pending::Finished(_) => {}
         }
         Ok(())
     })
