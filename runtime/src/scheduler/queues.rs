@@ -144,3 +144,65 @@ impl Order {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{Deadline, Order, Queues, Runnable, STREAK};
+    use crate::task::current::with_task;
+    use std::sync::Arc;
+
+    /// A task that is only ever queued, so a plain thread's will do. It is leaked, as if it were listed.
+    fn task() -> Runnable {
+        let task = std::thread::spawn(|| with_task(Arc::clone)).join().unwrap();
+        Runnable::spawned(Box::leak(Box::new(task)))
+    }
+
+    /// Keeps a task in each of the queues that `filled` names by their initials, and says which
+    /// queue has each turn.
+    fn turns(order: &Order, filled: &str, has_long_turns: bool) -> String {
+        let (queues, mut names) = (Queues::default(), Vec::new());
+        let put = |name, task| match name {
+            'n' => assert!(queues.next.replace(task).is_none()),
+            's' => _ = queues.spawned.push(task),
+            'r' => queues.ready.push(task),
+            _ => queues.yielded.push(task),
+        };
+        for (name, task) in filled.chars().map(|name| (name, task())) {
+            names.push((task.task().id(), name));
+            put(name, task);
+        }
+        let turn = |_| {
+            let task = order.pop(&queues, has_long_turns).unwrap();
+            let is_its = |(id, _): &&(_, _)| *id == task.task().id();
+            let name = names.iter().find(is_its).unwrap().1;
+            put(name, task);
+            name
+        };
+        (0..8 * STREAK).map(turn).collect()
+    }
+
+    #[test]
+    fn each_queue_goes_before_those_below_it_for_a_streak() {
+        for filled in ["ns", "nr", "ny", "sr", "sy", "ry"] {
+            let turns = turns(&Order::default(), filled, false);
+            let streak = turns.find(&filled[1..]).expect(filled) as u32;
+            assert!((STREAK..=STREAK + 1).contains(&streak), "{turns}");
+        }
+    }
+
+    #[test]
+    fn where_turns_are_long_no_queue_waits_for_a_streak() {
+        let turns = turns(&Order::default(), "sry", true);
+        assert!("sry".chars().all(|it| turns[..4].contains(it)), "{turns}");
+    }
+
+    #[test]
+    fn after_a_whole_slice_those_that_have_yielded_go_last_until_they_are_due() {
+        for (due, has_turns) in [(Deadline::NEVER, false), (Deadline::PAST, true)] {
+            let order = Order::default();
+            order.slice_used(due);
+            assert_eq!(turns(&order, "ry", false).contains('y'), has_turns);
+            assert!(turns(&order, "y", false).starts_with('y'));
+        }
+    }
+}
