@@ -231,7 +231,12 @@ fn wait_for_ever() {
     near.read_exact(&mut [0]).unwrap();
     let _far = writer.join();
     let lock = Mutex::new(());
-    let _twice = (lock.lock(), lock.lock());
+    let _held = lock.lock();
+    thread::scope(|scope| {
+        let waiter = thread::Builder::new().site("a.twig:5");
+        waiter.spawn_scoped(scope, || drop(lock.lock())).unwrap();
+        let _twice = lock.lock();
+    });
 }
 
 each_config! {
@@ -254,7 +259,7 @@ each_config! {
             let early: Vec<_> = early.map(|(name, _)| name).collect();
             assert!(early.is_empty(), "reported despite {early:?}");
             for (_, report) in reports {
-                assert_mentions(&report, &["deadlock", "held by task", "a plain thread, parked on join"]);
+                assert_mentions(&report, &["deadlock", "held by task", "a.twig:5", "a plain thread, parked on join"]);
             }
         }));
     }

@@ -180,7 +180,7 @@ fn hold_up_a_pinned_task() {
     let runtime = builder.build().unwrap();
     let started = Flag::default();
     let theirs = started.clone();
-    let hog = Builder::new().name("hog".into()).worker(0);
+    let hog = Builder::new().name("hog".into()).site("a.twig:3").worker(0);
     let hog = hog.spawn_on(runtime.handle(), move || {
         (theirs.raise(), std::thread::sleep(LONG))
     });
@@ -225,7 +225,7 @@ fn a_task_that_keeps_others_waiting_is_named_once() {
                 if let Some(reason) = reason {
                     assert_mentions(
                         &said,
-                        &["\"hog\"", "stuck.rs", "blocked in the kernel", reason],
+                        &["\"hog\"", "a.twig:3", "blocked in the kernel", reason],
                     );
                 }
             };

@@ -93,7 +93,8 @@ scenario! {
 each_config! {
     fn an_overflow_names_the_innermost_range_that_still_has_a_name(config) {
         extern "C" fn recurse() {
-            black_box(outer as Generated)(recurse);
+            // A direct call, since the report would take a pointer on the stack for a return address.
+            outer(recurse);
             black_box(());
         }
         let child = isolated(|| config.run(|| {
