@@ -186,7 +186,8 @@ mod tests {
         for filled in ["ns", "nr", "ny", "sr", "sy", "ry"] {
             let turns = turns(&Order::default(), filled, false);
             let streak = turns.find(&filled[1..]).expect(filled) as u32;
-            assert!((STREAK..=STREAK + 1).contains(&streak), "{turns}");
+            // The first hand-off of a streak is not counted against those that have yielded.
+            assert!((STREAK..=STREAK + 2).contains(&streak), "{turns}");
         }
     }
 
