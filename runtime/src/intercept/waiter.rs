@@ -83,7 +83,8 @@ impl Waiter {
     /// Waits for `entries` and calls `attempt`, until that is done or `limit` has passed. It is given
     /// the descriptor that stands for the first entry's.
     ///
-    /// If the call `can_fail`, it gives `ETIMEDOUT` once the caller [must stop](must_stop).
+    /// If the call `can_fail`, it gives `ETIMEDOUT` once the caller [must stop](must_stop). The last
+    /// attempt comes after that, so it can undo what the call has begun.
     pub(super) fn until(
         &self,
         entries: &[pollfd],
@@ -101,7 +102,7 @@ impl Waiter {
             .for_each(|(entry, own)| entry.fd = own.get_ref().as_raw_fd());
         let observe = || Vec::from_iter(held.iter().map(Source::observe));
         // What has happened since the caller's own try is reported when the descriptors are registered.
-        let mut seen = observe();
+        let (mut seen, mut was_last) = (observe(), false);
         loop {
             let limit = limit.get();
             let (until, watched) = match step {
@@ -111,7 +112,8 @@ impl Waiter {
                 {
                     return Err(errno);
                 }
-                _ if can_fail && must_stop() => return Err(libc::ETIMEDOUT),
+                _ if was_last => return Err(libc::ETIMEDOUT),
+                _ if can_fail && must_stop() => (Deadline::PAST, 0),
                 Step::Wait(_) => (limit, entries.len()),
                 Step::Check(_) => (limit.min(Deadline::after(LATER)), entries.len()),
                 Step::Soon(_) => (limit.min(Deadline::after(SOON)), 0),
@@ -122,7 +124,7 @@ impl Waiter {
             } else {
                 self.block(&mut entries[..watched], until)?;
             }
-            seen = observe();
+            (seen, was_last) = (observe(), can_fail && must_stop());
             step = attempt(entries.first().map_or(-1, |entry| entry.fd));
         }
     }

@@ -69,6 +69,17 @@ scenario! {
         assert_eq!(looked_up.unwrap_err().raw_os_error(), Some(ETIMEDOUT));
     }
 
+    fn a_connect_ends_its_handshake_at_whatever_step_its_deadline_passes() {
+        let ((_full, address), occupant) = (listener(), tcp());
+        occupant.connect(&address).unwrap();
+        for micros in 0..300 {
+            let socket = tcp();
+            let call = || intercept(|| connect(socket.as_raw_fd(), &address));
+            assert_eq!(deadline::within(Duration::from_micros(micros), call), Err(ETIMEDOUT));
+            assert_eq!(poll(0, socket.as_raw_fd(), 0).0, Ok(1), "it goes on after {micros} µs");
+        }
+    }
+
     fn each_call_parks_until_it_is_cancelled(config) {
         let tasks = Vec::from_iter(endless_calls().into_iter().map(|call| thread::spawn(|| intercept(call))));
         if parks(config) {
