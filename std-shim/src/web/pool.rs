@@ -22,8 +22,10 @@ impl<T, const MOST: usize> Pool<T, MOST> {
         &self.0[crate::thread::worker_index().unwrap_or(0) % self.0.len()].0
     }
 
+    /// It tries the other shelves too, since a task that moves gives back to another than it took from.
     pub(super) fn take(&self) -> Option<T> {
-        self.shelf().lock().pop()
+        let own = self.shelf().lock().pop();
+        own.or_else(|| self.0.iter().find_map(|shelf| shelf.0.lock().pop()))
     }
 
     pub(super) fn give(&self, thing: T) {
