@@ -108,7 +108,8 @@ fn they_run_as_the_main_thread_exits() {
 fn they_run_as_the_main_thread_exits_although_the_worker_has_been_busy_since() {
     sapwood_tests::assert_passed(sapwood_tests::isolated(|| {
         let (_, wait) = crate::fork(|| {
-            let (runtime, has_joined) = (Config::OneWorker.runtime(), leak(AtomicUsize::new(0)));
+            let builder = Config::OneWorker.builder().backend(Backend::Green);
+            let (runtime, has_joined) = (builder.build().unwrap(), leak(AtomicUsize::new(0)));
             let busy = move || {
                 // SAFETY: it has no preconditions.
                 let leave = || LAST.set(Some(Last(Box::new(|| unsafe { libc::_exit(7) }))));

@@ -136,7 +136,8 @@ fn the_waker_of_a_join_runs_under_the_thread_locals_of_the_worker_whose_stack_it
         }
     }
     watch(|| {
-        Config::OneWorker.run(|| {
+        let builder = Config::OneWorker.builder().backend(Backend::Green);
+        builder.build().unwrap().run(|| {
             let count = Arc::new(Count(AtomicUsize::new(0)));
             for _ in 0..100 {
                 let mut end = pin!(thread::spawn(|| IS_TASK.set(true)).into_future());
