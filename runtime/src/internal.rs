@@ -97,7 +97,7 @@ pub fn try_once<R>(f: impl FnOnce() -> R) -> R {
 
 /// Runs `f` with its calls of libc not intercepted.
 #[inline]
-pub fn with_real_calls<R>(f: impl FnOnce() -> R) -> R {
+pub fn unintercepted<R>(f: impl FnOnce() -> R) -> R {
     if !crate::task::interception::may_be_on() {
         return f();
     }

@@ -10,7 +10,7 @@
 use std::io;
 use std::path::Path;
 
-use sapwood_runtime::internal::{may_block, run_scoped, simulation, start_thread, with_real_calls};
+use sapwood_runtime::internal::{may_block, run_scoped, simulation, start_thread, unintercepted};
 use sapwood_runtime::reactor::spend_budget;
 use sapwood_runtime::sync::Semaphore;
 use sapwood_runtime::{BlockingPool, Deadline, cancel, channel, deadline, vm};
@@ -28,7 +28,7 @@ pub(crate) fn in_place<T>(call: impl FnOnce() -> T) -> T {
     fn make<T>(call: impl FnOnce() -> T) -> T {
         call()
     }
-    let result = vm::native(|| with_real_calls(|| make(call)));
+    let result = vm::native(|| unintercepted(|| make(call)));
     spend_budget();
     result
 }
