@@ -69,7 +69,6 @@ impl Scheduler {
             injector: Default::default(),
             sleep: Default::default(),
             awake: Awake::new(count + config.max_spares),
-            placed: AtomicUsize::new(0),
             monitor: Default::default(),
             stacks: Pool::new(config.guard_size, config.glibc, count + 1).into(),
             proven_stack: AtomicUsize::new(0),

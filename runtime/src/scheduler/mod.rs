@@ -24,7 +24,7 @@
 //! | Wake of a task that is pinned to another worker | 0 | 3: the task's state, the queue's lock, its slot |
 //! | A message to a lone waiting receiver, besides the wake | 0 | 1: the channel's lock |
 //! | Spawn and end of a task that can move | 0, and the stack pool's lock once in 16 stacks when the cache runs dry or over | 0, or 2 if stolen: the queue, the registry shard |
-//! | Start of a pinned task | 1: the count of those placed | Up to 4: two workers' loads, the chosen one's queue and its slot |
+//! | Start of a pinned task | 0 | Up to 4: two workers' loads, the chosen one's queue and its slot |
 //! | A readiness event | 1: the descriptor table's slot, shared with three neighbours | 0 |
 //! | Going idle and finding work | 1, written twice: the count of searchers | 0 |
 //! | Spawn or wake from a plain thread | 3 to 5: counters, the injector's lock and slot; for a spawn, ids and a registry shard | 0 |
@@ -86,8 +86,6 @@ pub(crate) struct Scheduler {
     injector: Queue,
     sleep: CachePadded<sleep::Sleep>,
     awake: awake::Awake,
-    /// Counts the pinned tasks that have been given a home.
-    placed: AtomicUsize,
     monitor: monitor::MonitorWaker,
     pub(crate) stacks: Arc<Pool>,
     /// The largest stack that has been had since a task last got none. A spawn that wants more checks.
@@ -210,6 +208,7 @@ impl Scheduler {
     }
 
     /// Queues a task for its home if it is bound, and otherwise for whichever worker comes first.
+    #[inline(never)]
     fn inject(&self, task: Runnable) {
         if task.is_bound() {
             return self.remote(task.task().affinity.home()).send(task);

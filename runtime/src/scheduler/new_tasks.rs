@@ -17,25 +17,17 @@ impl Worker {
         self.offer(&self.remote.queues.spawned, task);
     }
 
-    /// Decides how the tasks that were spawned in the turn that has just ended are served.
-    ///
-    /// They are on top of `spawned`, and stay there if they look like part of a tree: their parent is
-    /// joining, or is itself new and now waits or has branched. Otherwise they are part of a stream,
-    /// and wait their turn behind older tasks.
-    #[inline]
-    pub(super) fn has_spawned_stream(&self, outcome: &Outcome) -> bool {
-        let (count, is_first_turn) = (self.children.get(), self.is_first_turn.get());
-        let in_tree = match outcome {
-            _ if count == 0 => return false,
+    /// Whether the tasks that were spawned in the turn that has just ended look like part of a tree: their
+    /// parent is joining, or is itself new and now waits or has branched. They then stay on top of `spawned`.
+    pub(super) fn has_spawned_tree(&self, outcome: &Outcome) -> bool {
+        match outcome {
             Outcome::Joining(_) => true,
-            Outcome::Parking(_) => is_first_turn,
-            _ => is_first_turn && count > 1,
-        };
-        self.children.set(if in_tree { 0 } else { count });
-        !in_tree
+            Outcome::Parking(_) => self.is_first_turn.get(),
+            _ => self.is_first_turn.get() && self.children.get() > 1,
+        }
     }
 
-    #[inline]
+    /// Any other children are part of a stream, and wait their turn behind older tasks.
     pub(super) fn queue_stream(&self) {
         let count @ 1.. = self.children.take() else {
             return;
@@ -50,25 +42,27 @@ impl Worker {
         self.scheduler.announce_work();
     }
 
-    /// Makes this worker the task's home, gives it a stack if it is new, and counts its turn. `None` if it cannot run now.
+    /// Makes this worker the task's home. `None` if it has been sent to another.
     #[inline(always)]
-    pub(super) fn begin_turn(&self, mut task: Runnable, gives_stack: bool) -> Option<Runnable> {
+    pub(super) fn claim(&self, task: Runnable) -> Option<Runnable> {
+        self.is_first_turn.set(!task.has_stack());
         let affinity = &task.task().affinity;
         let must_pin = affinity.kind() == Kind::Pinned && !affinity.is_bound();
         if must_pin || affinity.home() != self.index {
-            task = self.adopt(task)?;
+            return self.adopt(task);
         }
-        self.is_first_turn.set(!task.has_stack());
-        if gives_stack && !task.has_stack() {
+        Some(task)
+    }
+
+    /// Gives a new task its stack. `None` if there is none to be had.
+    #[inline(always)]
+    pub(super) fn with_stack(&self, mut task: Runnable) -> Option<Runnable> {
+        if !task.has_stack() {
             match self.carrier.stacks.take(task.task().stack_size()) {
                 Ok(stack) => task.give_stack(stack),
                 Err(error) => return self.start_later_or_fail(task, error),
             }
         }
-        let (switches, member) = (&self.remote.switches, &self.remote.member);
-        switches.store(switches.load(Relaxed) + 1, Relaxed);
-        member.lower_preempt();
-        member.set_running(task.task().id().as_u64());
         Some(task)
     }
 

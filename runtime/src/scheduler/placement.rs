@@ -18,7 +18,7 @@ impl Scheduler {
             return false;
         }
         let told = asked.and_then(|home| self.home_as_told(home, is_pinned));
-        let mut home = told.unwrap_or_else(|| self.less_loaded_of_two());
+        let mut home = told.unwrap_or_else(|| self.less_loaded_of_two(task));
         if is_pinned && self.has_peers() && !self.remote(home).life.add_resident() {
             // It is a spare that has gone, or else the runtime is ending.
             home %= self.config.workers;
@@ -47,8 +47,8 @@ impl Scheduler {
         Some(home % workers)
     }
 
-    fn less_loaded_of_two(&self) -> usize {
-        let candidates = candidates(self.placed.fetch_add(1, Relaxed), self.config.workers);
+    fn less_loaded_of_two(&self, task: &Task) -> usize {
+        let candidates = candidates(task.id().as_u64(), self.config.workers);
         let load = |&worker: &usize| {
             let remote = self.remote(worker);
             (remote.is_held.load(Relaxed), remote.life.residents())
@@ -69,10 +69,10 @@ impl Scheduler {
     }
 }
 
-/// The workers that pinned task number `turn` may go to. The first wins a tie. They are scrambled,
+/// The workers that the pinned task with this `id` may go to. The first wins a tie. They are scrambled,
 /// so that when every n-th task is a busy one, those do not all land together.
-fn candidates(turn: usize, workers: usize) -> [usize; 2] {
-    let mut random = fastrand::Rng::with_seed(turn as u64);
+fn candidates(id: u64, workers: usize) -> [usize; 2] {
+    let mut random = fastrand::Rng::with_seed(id);
     let first = random.usize(..workers);
     [
         first,
@@ -89,11 +89,11 @@ mod tests {
         for workers in [2, 3, 8] {
             assert!(
                 (0..1000)
-                    .map(|turn| candidates(turn, workers))
+                    .map(|id| candidates(id, workers))
                     .all(|[a, b]| a != b && a.max(b) < workers)
             );
             for period in [1, 2, 3, 4, 8] {
-                let first_is_zero = |turn: &usize| candidates(turn * period, workers)[0] == 0;
+                let first_is_zero = |id: &u64| candidates(id * period, workers)[0] == 0;
                 let share = (0..1000).filter(first_is_zero).count() * workers;
                 assert!(
                     (750..1250).contains(&share),

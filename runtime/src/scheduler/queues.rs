@@ -45,10 +45,12 @@ impl Halves {
 
     #[inline(always)]
     fn pop(&self, own_streak: &Streak) -> Option<Runnable> {
-        let is_own_turn =
-            !self.own.is_empty() && (own_streak.goes_on(1) || self.stealable.is_empty());
-        let own = is_own_turn.then(|| self.own.pop_oldest()).flatten();
-        own.or_else(|| self.stealable.pop_oldest())
+        let is_own_turn = || own_streak.goes_on(1) || self.stealable.is_empty();
+        if !self.own.is_empty() && is_own_turn() {
+            let own = self.own.pop_oldest();
+            return own.or_else(|| self.stealable.pop_oldest());
+        }
+        self.stealable.pop_oldest()
     }
 }
 
@@ -137,11 +139,14 @@ impl Order {
             return Some(task);
         }
         self.spawned.0.set(0);
-        let ready = queues.ready.pop(&self.own_ready);
-        ready.or_else(|| queues.spawned.pop_newest()).or_else(|| {
-            self.unyielded.0.set(0);
-            queues.yielded.pop(&self.own_yielded)
-        })
+        // Not `or_else`, which the compiler would make into a call for each queue.
+        if let Some(task) = queues.ready.pop(&self.own_ready) {
+            return Some(task);
+        } else if let Some(task) = queues.spawned.pop_newest() {
+            return Some(task);
+        }
+        self.unyielded.0.set(0);
+        queues.yielded.pop(&self.own_yielded)
     }
 }
 

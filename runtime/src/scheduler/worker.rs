@@ -2,13 +2,13 @@
 
 use super::phase::Phase;
 use super::queue::Queue;
-use super::queues::Order;
+use super::queues::{Order, Queues};
 use super::{Remote, Scheduler, idle, monitor};
 use crate::Deadline;
 use crate::reactor::Driver;
 use crate::stack::{Cache, Stack};
 use crate::support::per_thread::{self, PerThread, Word};
-use crate::sys::{self, ThreadProbe};
+use crate::sys::{self, ThreadProbe, thread_state::out_of_line};
 use crate::task::green::Runnable;
 use crate::task::{Carrier, Counter, Route, current, overflow};
 use crate::world::Membership;
@@ -87,7 +87,6 @@ impl Worker {
             let _member = Membership::begin(&scheduler.gate, remote.member.clone(), None);
             let _announced = scheduler.common.announce_thread();
             let _entered = worker.enter();
-            worker.serve(|| worker.is_active());
             while worker.stand_by() {
                 worker.serve(|| worker.is_active());
             }
@@ -100,13 +99,10 @@ impl Worker {
     /// The worker's loop. It runs tasks, and waits for more, while `goes_on` and the runtime lasts.
     #[inline(always)]
     pub(super) fn serve(&self, goes_on: impl Fn() -> bool) {
-        while goes_on()
-            && let Some(task) = self.pop().or_else(|| self.wait_for_work())
-        {
-            let mut next = Some(task);
-            while let Some(task) = next {
-                next = self.run(task, &goes_on);
-            }
+        let next = || goes_on().then(|| self.pop().or_else(|| self.wait_for_work()))?;
+        let mut unstarted = None;
+        while let Some(task) = unstarted.or_else(next) {
+            unstarted = self.run(task, &goes_on);
         }
     }
 
@@ -119,11 +115,11 @@ impl Worker {
     /// False for a spare that the monitor has stood down.
     #[inline]
     pub(super) fn is_active(&self) -> bool {
-        self.index < self.scheduler.config.workers || self.remote.life.phase() == Phase::Active
+        self.remote.life.phase() == Phase::Active
     }
 
-    /// Runs the residents and gives all other tasks away. Returns true when the worker is needed
-    /// again, and false when its thread must exit.
+    /// Runs the residents and gives all other tasks away. Returns true when the worker is needed,
+    /// which a new one is, and false when its thread must exit.
     fn stand_by(&self) -> bool {
         let (scheduler, life) = (&*self.scheduler, &self.remote.life);
         let mut exit_at = Deadline::after(STANDBY);
@@ -171,14 +167,15 @@ impl Worker {
         // If the waker is likely to compute for long, an idle worker will run the task sooner.
         let is_slow = self.remote.long_turns.load(Relaxed) && self.remote.member.running() != 0;
         let shares = is_slow && !task.is_bound() && scheduler.sleep.any_idle();
-        let queues = &self.remote.queues;
+        let Queues { next, ready, .. } = &self.remote.queues;
         let behind = match route {
-            Route::ToWaker if !shares => queues.next.replace(task),
+            Route::ToWaker if !shares => next.replace(task),
             _ => Some(task),
         };
+        // Out of line, so that the usual wake, which needs neither, has few registers to save.
         match behind {
-            Some(task) if task.is_bound() => _ = queues.ready.own.push(task),
-            Some(task) => self.offer(&queues.ready.stealable, task),
+            Some(task) if task.is_bound() => _ = out_of_line(move || ready.own.push(task)),
+            Some(task) => out_of_line(move || self.offer(&ready.stealable, task)),
             None => {}
         }
     }

@@ -224,13 +224,13 @@ impl Cache {
         self.pool.caches[self.worker].lock().pop()
     }
 
-    /// Sees that `spare` has a stack, if one of the default size is at hand. This never allocates.
+    /// Sees that `slot` has a stack, if one of the default size is at hand. This never allocates.
     #[inline]
-    pub(crate) fn fill(&self, spare: &mut Option<Stack>) -> bool {
-        if spare.is_none() {
-            *spare = self.pop();
+    pub(crate) fn fill(&self, slot: &mut Option<Stack>) -> bool {
+        if slot.is_none() {
+            *slot = self.pop();
         }
-        spare.is_some()
+        slot.is_some()
     }
 
     #[inline]

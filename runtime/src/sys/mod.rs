@@ -32,7 +32,7 @@ pub(crate) use arch::{Registers, prefetch};
 pub(crate) use cxx::{CxxRuntimes, Exceptions};
 pub(crate) use fault_handler::{HandlerPointer, SignalStack, catch_faults};
 pub(crate) use glibc::{
-    Descriptor, Glibc, LentThread, Retiring, ThreadLocals, abandon_kernel_mutexes,
+    Descriptor, DescriptorRef, Glibc, LentThread, Retiring, abandon_kernel_mutexes,
     are_calls_defined, before_thread_locals_end, least_stack, on_kernel_thread,
     without_loader_lock,
 };

@@ -48,7 +48,7 @@ impl Descriptor {
         match self.0 {}
     }
 
-    pub(crate) fn thread_locals(&self) -> ThreadLocals {
+    pub(crate) fn reference(&self) -> DescriptorRef {
         match self.0 {}
     }
 
@@ -58,9 +58,9 @@ impl Descriptor {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct ThreadLocals(Infallible);
+pub(crate) struct DescriptorRef(Infallible);
 
-impl ThreadLocals {
+impl DescriptorRef {
     pub(crate) fn prefetch(self) {
         match self.0 {}
     }
@@ -68,7 +68,7 @@ impl ThreadLocals {
     /// # Safety
     ///
     /// None here; the signature is glibc's.
-    pub(crate) unsafe fn have_destructors(self) -> bool {
+    pub(crate) unsafe fn has_destructors(self) -> bool {
         match self.0 {}
     }
 

@@ -106,7 +106,8 @@ impl Frames {
         }
     }
 
-    /// The caller captures the registers in place, since copying them afterwards stalls.
+    /// The caller captures the registers in place, since copying them afterwards stalls. The loads come
+    /// first, or the compiler would build the snapshot elsewhere and copy it.
     #[inline(always)]
     fn snapshot(&self) -> SavedFrames {
         let (base, outer) = (self.base.load(Relaxed), self.outer.load(Relaxed));

@@ -91,14 +91,12 @@ impl Task {
         now: Deadline,
         what: Option<WaitReason>,
     ) -> bool {
-        let recent_time = self.with_carrier(|carrier| carrier.timers.recent_time());
-        if let Some(what) = what {
-            self.last_wait
-                .record(what, recent_time.unwrap_or_else(Deadline::now), deadline);
-        }
-        if recent_time.is_none() {
-            self.block(deadline);
+        let Some(recent_time) = self.with_carrier(|carrier| carrier.timers.recent_time()) else {
+            self.block(deadline, what);
             return false;
+        };
+        if let Some(what) = what {
+            self.last_wait.record(what, recent_time, deadline);
         }
         if deadline != Deadline::NEVER {
             self.arm_timer(deadline, now);
@@ -152,7 +150,10 @@ impl Task {
     }
 
     #[inline(never)]
-    fn block(self: &Arc<Self>, deadline: Deadline) {
+    fn block(self: &Arc<Self>, deadline: Deadline, what: Option<WaitReason>) {
+        if let Some(what) = what {
+            self.last_wait.record(what, Deadline::now(), deadline);
+        }
         self.count(Counter::Parks);
         // In a simulation nobody else can run meanwhile, so the wait lasts until its deadline.
         if deadline != Deadline::NEVER

@@ -127,7 +127,7 @@ impl Glibc {
         // SAFETY: we alone have the descriptor, and `probe` is never inlined.
         let probed = unsafe {
             LentThread::with(|thread| {
-                descriptor.thread_locals().enter(thread);
+                descriptor.reference().enter(thread);
                 self.probe(id, destroyed.clone())
             })
         };

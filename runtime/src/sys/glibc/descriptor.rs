@@ -185,7 +185,7 @@ impl Descriptor {
     /// Whether any of its thread-locals has a destructor. Those of keys do not count.
     pub(crate) fn has_destructors(&mut self) -> bool {
         // SAFETY: we have the only right to run under it.
-        unsafe { self.thread_locals().have_destructors() }
+        unsafe { self.reference().has_destructors() }
     }
 
     /// The memory below this address is free for a stack.
@@ -195,9 +195,9 @@ impl Descriptor {
     }
 
     #[inline]
-    pub(crate) fn thread_locals(&self) -> ThreadLocals {
+    pub(crate) fn reference(&self) -> DescriptorRef {
         let header = self.header();
-        ThreadLocals {
+        DescriptorRef {
             pointer: header.pointer.get(),
             state: NonNull::new(header.state.get().cast_mut()).expect("it is hollow"),
         }
@@ -243,12 +243,12 @@ impl Descriptor {
 /// What a thread needs in order to run under a descriptor. A task keeps a copy, so that a switch to
 /// it need not wait for the header to come into the cache.
 #[derive(Clone, Copy)]
-pub(crate) struct ThreadLocals {
+pub(crate) struct DescriptorRef {
     pointer: usize,
     state: NonNull<ThreadState>,
 }
 
-impl ThreadLocals {
+impl DescriptorRef {
     /// Starts loading the two lines that every task reads into the cache.
     #[inline]
     pub(crate) fn prefetch(self) {
@@ -260,7 +260,7 @@ impl ThreadLocals {
     ///
     /// The descriptor is still hollow, and no other thread uses it.
     #[inline]
-    pub(crate) unsafe fn have_destructors(self) -> bool {
+    pub(crate) unsafe fn has_destructors(self) -> bool {
         // SAFETY: the state is a thread-local of the descriptor.
         unsafe { self.state.as_ref() }.has_destructors.get()
     }
@@ -295,7 +295,7 @@ impl Retiring {
     }
 }
 
-/// The calling thread, while it may [enter](ThreadLocals::enter) descriptors.
+/// The calling thread, while it may [enter](DescriptorRef::enter) descriptors.
 pub(crate) struct LentThread(*const ThreadState);
 
 impl LentThread {

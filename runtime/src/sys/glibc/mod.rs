@@ -44,7 +44,7 @@ mod setxid;
 mod thread_end;
 
 pub(crate) use check::{Glibc, least_stack};
-pub(crate) use descriptor::{Descriptor, LentThread, Retiring, ThreadLocals, on_kernel_thread};
+pub(crate) use descriptor::{Descriptor, DescriptorRef, LentThread, Retiring, on_kernel_thread};
 pub(crate) use mutex::abandon_kernel_mutexes;
 pub(crate) use next::are_calls_defined;
 pub(crate) use thread_end::{before_thread_locals_end, without_loader_lock};

@@ -22,7 +22,7 @@ use super::state::{Mark, WakeAction};
 use super::{Carrier, Kind, Route, Schedule, Task, current};
 use crate::stack::Stack;
 use crate::support::per_thread::PerThread;
-use crate::sys::{Descriptor, ThreadLocals};
+use crate::sys::{Descriptor, DescriptorRef};
 use corosensei::CoroutineResult;
 use corosensei::stack::{Stack as _, StackPointer};
 use std::cell::{Cell, UnsafeCell};
@@ -73,8 +73,8 @@ pub(super) struct Coroutine {
     inner: UnsafeCell<Option<ManuallyDrop<Inner>>>,
     /// Likewise. Present while `inner` is.
     stack: UnsafeCell<Option<ManuallyDrop<Stack>>>,
-    /// Likewise. Those of the stack's descriptor, if it has one.
-    thread_locals: Cell<Option<ThreadLocals>>,
+    /// Likewise. The stack's descriptor, if it has one.
+    descriptor: Cell<Option<DescriptorRef>>,
     /// Likewise. Present while a task that shares its thread-locals is suspended as it unwinds.
     panics: UnsafeCell<Option<ManuallyDrop<Box<SetAside>>>>,
     /// Whether a waker has left its reference for the task's next one, which saves counting down and
@@ -148,15 +148,15 @@ impl Runnable {
     #[inline]
     pub(crate) fn prefetch(&self) {
         self.0.frames.prefetch();
-        self.thread_locals().inspect(|it| it.prefetch());
+        self.descriptor().inspect(|it| it.prefetch());
     }
 
     /// Prepares a task that has never run.
     #[inline(always)]
     pub(crate) fn give_stack(&mut self, stack: Stack) {
         self.0.frames.set_stack(&stack);
-        let thread_locals = stack.descriptor().map(Descriptor::thread_locals);
-        self.0.coroutine.thread_locals.set(thread_locals);
+        let descriptor = stack.descriptor().map(Descriptor::reference);
+        self.0.coroutine.descriptor.set(descriptor);
         let (base, limit) = (stack.base(), stack.limit());
         let inner = Inner::with_stack(Bounds { base, limit }, |yielder, ()| {
             current::with_task(|task| {
@@ -173,8 +173,8 @@ impl Runnable {
     }
 
     #[inline(always)]
-    fn thread_locals(&self) -> Option<ThreadLocals> {
-        self.0.coroutine.thread_locals.get()
+    fn descriptor(&self) -> Option<DescriptorRef> {
+        self.0.coroutine.descriptor.get()
     }
 
     /// [`resume`](Runnable::resume) for a task that shares its worker's thread-locals.

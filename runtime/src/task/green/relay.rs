@@ -12,126 +12,149 @@
 //! A's thread-locals. So two threads never share any, not even in a signal handler.
 //!
 //! If A has ended, its thread-locals are idle, and the worker may publish the end under them and keep
-//! A's stack as a *spare*. If B is new it takes that, and the pointer need not be set at all.
+//! A's stack. If B is new it takes that, and the pointer need not be set at all.
 
 use super::{Finished, Outcome, Runnable};
 use crate::stack::{Cache, Stack};
 use crate::sys::thread_state::out_of_line;
-use crate::sys::{LentThread, ThreadLocals};
+use crate::sys::{DescriptorRef, LentThread};
 use crate::task::Carrier;
 use std::sync::Arc;
 
-/// What a relay asks of its worker. The thread-locals may be those of a suspended task, so it must not
-/// allocate, set `errno` or call the program's code.
+/// What a relay asks of its worker.
+///
+/// The thread-locals may be those of a suspended task, and change between one call and the next. So no
+/// method may use one, and that rules out allocating, setting `errno` and calling the program's code.
 pub(crate) trait Relay {
+    /// `task` is about to run.
+    fn begin_turn(&self, task: &Runnable);
     /// A turn has ended. Returns whether another may follow at once.
     fn end_turn(&self, outcome: &Outcome) -> bool;
-    /// Begins the next turn. A task that fails `can_run` needs a stack that is not at hand.
-    fn successor(&mut self, can_run: impl FnOnce(&Runnable) -> bool) -> Option<Runnable>;
+    /// Takes the task whose turn is next.
+    fn successor(&self) -> Option<Runnable>;
     /// Queues a task that has yielded, or else that was woken before it had parked.
     fn requeue(&self, task: Runnable, has_yielded: bool);
 }
 
 impl Runnable {
-    /// Runs the task on the calling thread, whose carrier is `carrier`, and then as many more as
-    /// `worker` supplies for a relay.
+    /// Runs the task on the calling thread, whose carrier is `carrier`, and while `goes_on` as many more
+    /// as `worker` supplies. If one of those is new and no stack is at hand, it comes back unstarted.
     #[inline(always)]
-    pub(crate) fn resume(self, carrier: &Carrier, worker: impl Relay) {
+    pub(crate) fn resume(
+        self,
+        carrier: &Carrier,
+        worker: &impl Relay,
+        goes_on: impl Fn() -> bool,
+    ) -> Option<Runnable> {
         let mut baton = Baton {
             worker,
             stacks: &carrier.stacks,
-            outcome: None,
-            spare: None,
+            kept: None,
+            unstarted: None,
         };
-        let mut next = Some(self);
-        if next.as_ref().and_then(Runnable::thread_locals).is_none() {
-            while let Some(task) = next {
-                baton.file();
-                next = baton.pass(task.resume_sharing(carrier));
-            }
+        let last = if self.descriptor().is_none() {
+            baton.run(self, goes_on, |_| (), |task| task.resume_sharing(carrier))
         } else {
             let relay = |thread: &LentThread| {
-                while let Some(task) = next {
-                    let thread_locals = task.thread_locals().expect("a worker's tasks are alike");
+                let enter = |task: &Runnable| {
+                    let descriptor = task.descriptor().expect("a worker's tasks are alike");
                     // SAFETY: the descriptor belongs to the stack, which only we may run until the
                     // task is filed or the stack is freed. The baton does neither while the thread
                     // is still under it.
-                    unsafe { thread_locals.enter(thread) };
-                    if baton.outcome.is_some() {
-                        out_of_line(|| baton.file());
-                    }
+                    unsafe { descriptor.enter(thread) };
+                };
+                baton.run(self, goes_on, enter, |task| {
                     let outer = thread.replace_task(Arc::as_ptr(&task.0).cast());
                     let outcome = task.switch_in(carrier);
                     thread.replace_task(outer);
-                    next = out_of_line(|| baton.pass(outcome));
-                }
+                    outcome
+                })
             };
-            // SAFETY: a worker is a real thread, and `relay` itself uses no thread-local.
-            unsafe { LentThread::with(relay) };
-        }
-        baton.free_spare();
-        baton.file();
+            // SAFETY: a worker is a real thread. Its methods use no thread-local, and the baton uses
+            // them only out of line.
+            unsafe { LentThread::with(relay) }
+        };
+        baton.keep(None);
+        baton.file(last);
+        baton.unstarted
     }
 }
 
-/// What a relay holds between two turns, while the thread is still under the last task's thread-locals.
+/// What a relay carries from one turn to the next.
 struct Baton<'a, W> {
-    worker: W,
+    worker: &'a W,
     stacks: &'a Cache,
-    outcome: Option<Outcome>,
     /// The stack of the task that ended last.
-    spare: Option<Stack>,
+    kept: Option<Stack>,
+    unstarted: Option<Runnable>,
 }
 
 impl<W: Relay> Baton<'_, W> {
-    /// Takes the outcome of a turn, and returns the task whose turn is next.
+    /// The relay. Returns the last outcome, unless that has been dealt with.
     #[inline(always)]
-    fn pass(&mut self, outcome: Outcome) -> Option<Runnable> {
-        let goes_on = self.worker.end_turn(&outcome);
-        match outcome {
-            Outcome::Finished(task) if goes_on && task.leaves_spare(self.stacks) => {
-                self.free_spare();
-                task.finish(|stack| self.spare = Some(stack));
+    fn run(
+        &mut self,
+        mut task: Runnable,
+        goes_on: impl Fn() -> bool,
+        enter: impl Fn(&Runnable),
+        switch: impl Fn(Runnable) -> Outcome,
+    ) -> Option<Outcome> {
+        let mut last = None;
+        loop {
+            self.worker.begin_turn(&task);
+            if !task.has_stack() {
+                task.give_stack(self.kept.take().expect("one was at hand"));
             }
-            Outcome::Finished(_) => return self.stop(outcome),
-            _ if !goes_on => return self.stop(outcome),
-            _ => self.outcome = Some(outcome),
+            enter(&task);
+            self.file(last);
+            let outcome = switch(task);
+            last = match outcome {
+                _ if !self.worker.end_turn(&outcome) => return Some(outcome),
+                Outcome::Finished(ended) if ended.may_keep_stack(self.stacks) => {
+                    out_of_line(|| ended.finish(|stack| self.keep(Some(stack))));
+                    None
+                }
+                Outcome::Finished(_) => return Some(outcome),
+                _ => Some(outcome),
+            };
+            let Some(next) = goes_on().then(|| self.worker.successor()).flatten() else {
+                return last;
+            };
+            if !next.has_stack() && !self.has_stack_for(&next) {
+                self.unstarted = Some(next);
+                return last;
+            }
+            task = next;
         }
-        let (spare, stacks) = (&mut self.spare, self.stacks);
-        let mut next = self.worker.successor(|task| {
-            task.has_stack() || task.0.stack_size() == stacks.size && stacks.fill(spare)
-        })?;
-        if !next.has_stack() {
-            next.give_stack(self.spare.take().expect("a new task was not asked for"));
-        }
-        Some(next)
     }
 
+    /// Lets other threads have the last task, or its stack.
     #[inline(always)]
-    fn stop(&mut self, outcome: Outcome) -> Option<Runnable> {
-        self.outcome = Some(outcome);
-        None
-    }
-
-    /// Lets other threads have the last task.
-    #[inline(always)]
-    fn file(&mut self) {
-        match self.outcome.take() {
+    fn file(&self, outcome: Option<Outcome>) {
+        match outcome {
             Some(Outcome::Yielded(task)) => self.worker.requeue(task, true),
             Some(Outcome::Parking(task) | Outcome::Joining(task)) => {
                 if let Some(woken) = task.commit() {
                     self.worker.requeue(woken, false);
                 }
             }
-            Some(Outcome::Finished(task)) => task.finish(|stack| self.stacks.give(stack)),
+            Some(Outcome::Finished(task)) => {
+                out_of_line(|| task.finish(|stack| self.stacks.give(stack)));
+            }
             None => {}
         }
     }
 
     #[inline(always)]
-    fn free_spare(&mut self) {
-        if let Some(stack) = self.spare.take() {
-            self.stacks.give(stack);
+    fn has_stack_for(&mut self, task: &Runnable) -> bool {
+        task.0.stack_size() == self.stacks.size && self.stacks.fill(&mut self.kept)
+    }
+
+    /// Keeps `stack`, and frees the one that was kept.
+    #[inline(always)]
+    fn keep(&mut self, stack: Option<Stack>) {
+        if let Some(older) = std::mem::replace(&mut self.kept, stack) {
+            self.stacks.give(older);
         }
     }
 }
@@ -140,10 +163,10 @@ impl Finished {
     /// Whether a relay may keep the task's stack for the next new one. Meanwhile nobody can trim it, and
     /// a process that exits cannot run the destructors of its thread-locals.
     #[inline]
-    fn leaves_spare(&self, stacks: &Cache) -> bool {
-        let thread_locals = self.0.coroutine.thread_locals.get();
+    fn may_keep_stack(&self, stacks: &Cache) -> bool {
+        let descriptor = self.0.coroutine.descriptor.get();
         // SAFETY: this stands for the task's one `Runnable`, and the task still has its stack.
-        let have_destructors = |it: ThreadLocals| unsafe { it.have_destructors() };
-        self.0.stack_size() == stacks.size && !thread_locals.is_some_and(have_destructors)
+        let has_destructors = |it: DescriptorRef| unsafe { it.has_destructors() };
+        self.0.stack_size() == stacks.size && !descriptor.is_some_and(has_destructors)
     }
 }
