@@ -35,9 +35,20 @@ pub struct Summary {
     pub spread: Option<f64>,
 }
 
+impl Summary {
+    fn of(values: impl Iterator<Item = f64>) -> Option<Summary> {
+        let mut values = Vec::from_iter(values);
+        values.sort_by(f64::total_cmp);
+        let (count, range) = (values.len(), values.last()? - values.first()?);
+        let median = values[(count - 1) / 2].midpoint(values[count / 2]);
+        let spread = (count > 1 && median > 0.0).then(|| range / 2.0 / median);
+        Some(Summary { median, spread })
+    }
+}
+
 /// How one kind of Sapwood task did in one row.
 pub struct Verdict {
-    /// The best peer, and Sapwood's figure over that peer's.
+    /// The best peer, and the median over the rounds of Sapwood's figure over that peer's.
     pub ratio: Option<(Contestant, f64)>,
     pub target: Target,
     /// `None` without a target, or without a peer to hold it against.
@@ -83,14 +94,19 @@ impl Record {
         }
     }
 
-    pub fn summary(&self, contestant: Contestant, figure: &str) -> Option<Summary> {
+    fn values(&self, contestant: Contestant, figure: &str) -> impl Iterator<Item = f64> {
         let samples = self.samples(contestant).iter();
-        let mut values = Vec::from_iter(samples.filter_map(|sample| sample.get(figure).copied()));
-        values.sort_by(f64::total_cmp);
-        let (count, range) = (values.len(), values.last()? - values.first()?);
-        let median = values[(count - 1) / 2].midpoint(values[count / 2]);
-        let spread = (count > 1 && median > 0.0).then(|| range / 2.0 / median);
-        Some(Summary { median, spread })
+        samples.filter_map(move |sample| sample.get(figure).copied())
+    }
+
+    pub fn summary(&self, contestant: Contestant, figure: &str) -> Option<Summary> {
+        Summary::of(self.values(contestant, figure))
+    }
+
+    /// Compares round by round, since the machine's speed changes by more between rounds than in one.
+    fn ratio(&self, ours: Contestant, peer: Contestant, figure: &str) -> Option<f64> {
+        let rounds = self.values(ours, figure).zip(self.values(peer, figure));
+        Some(Summary::of(rounds.map(|(ours, theirs)| ours / theirs))?.median)
     }
 
     pub fn verdict(&self, row: &Row, sapwood: Contestant) -> Option<Verdict> {
@@ -101,7 +117,7 @@ impl Record {
             .filter_map(|&peer| Some((peer, median(peer)?)))
             .min_by(|a, b| a.1.total_cmp(&b.1))
             .filter(|&(_, best)| best > 0.0)
-            .map(|(peer, best)| (peer, ours / best));
+            .and_then(|(peer, _)| Some((peer, self.ratio(sapwood, peer, &row.figure)?)));
         let target = match sapwood {
             Contestant::Small => row.small,
             _ => row.default,
@@ -131,10 +147,10 @@ mod tests {
     }
 
     #[test]
-    fn each_kind_of_task_is_held_to_its_own_target_against_the_best_median() {
+    fn each_kind_of_task_is_held_to_its_own_target_against_the_best_peer_round_by_round() {
         let runs: [(_, &[_]); _] = [
-            (Sapwood, &[60.0]),
-            (Small, &[50.0, 70.0]),
+            (Sapwood, &[540.0, 60.0, 500.0]),
+            (Small, &[50.0, 60.0, 63.0]),
             (Go, &[1.0, 200.0, 300.0]),
             (May, &[900.0, 100.0, 90.0]),
         ];

@@ -69,7 +69,6 @@ pub fn load() -> Vec<Experiment> {
                 .method(Method::Load(protocol, f64::from(percent) / 100.0))
                 .among(contestants)
                 .millis(300)
-                .most_rounds(5)
                 .row(row.target(Times(1.15)));
             experiments.push(experiment);
         }

@@ -28,7 +28,7 @@ const CONTESTANTS: &[Contestant] = &[Sapwood, Small, Go, Tokio, Threads];
 pub fn programs() -> Vec<Experiment> {
     let program = |name: &str, command: &str, row| {
         let experiment = Experiment::new(format!("programs/{name}"), command);
-        experiment.among(CONTESTANTS).most_rounds(5).row(row)
+        experiment.among(CONTESTANTS).row(row)
     };
     let timed =
         |label: &str, default, small| Row::time(label).targets(Times(default), Times(small));
@@ -100,7 +100,6 @@ pub fn squeezed() -> Vec<Experiment> {
             let experiment = Experiment::new(format!("squeezed/{name}-{workload}"), workload)
                 .squeeze(squeeze)
                 .among(CONTESTANTS)
-                .most_rounds(3)
                 .row(Row::time(format!("{label}, {setting}")).target(Times(1.25)));
             experiments.push(experiment);
         }
