@@ -22,6 +22,7 @@ use crate::task::current::with_task;
 use crate::{Deadline, WaitError};
 
 /// Whether the caller has been cancelled and is not inside a [`shield`].
+#[inline]
 pub fn requested() -> bool {
     with_task(|task| task.must_stop())
 }

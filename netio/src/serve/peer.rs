@@ -119,6 +119,7 @@ impl Peer {
     }
 
     /// How many bytes the kernel has been given since the connection began.
+    #[inline]
     pub fn written(&self) -> u64 {
         self.output.written.load(Relaxed)
     }
@@ -130,11 +131,13 @@ impl Peer {
     }
 
     /// Whether the last write found the kernel's buffer full.
+    #[inline]
     pub fn is_blocked(&self) -> bool {
         self.output.is_blocked.load(Relaxed)
     }
 
     /// Whether a write has been given up on at the write timeout.
+    #[inline]
     pub fn has_stalled(&self) -> bool {
         self.output.has_stalled.load(Relaxed)
     }
@@ -184,6 +187,7 @@ impl Peer {
 
     /// Records that all the bytes written so far must be delivered before the socket is closed. Those
     /// after the last such mark only announce the end, as a TLS `close_notify` does.
+    #[inline]
     pub fn mark_response_end(&self) {
         self.output.response_end.store(self.written(), Relaxed);
     }

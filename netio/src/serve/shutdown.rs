@@ -115,6 +115,7 @@ impl Shutdown {
     }
 
     /// Whether shutdown has been requested. One load, so a handler can ask as often as it likes.
+    #[inline]
     pub fn requested(&self) -> bool {
         self.0.state.requested()
     }
@@ -234,6 +235,7 @@ pub struct Requested<'a> {
 impl Future for Requested<'_> {
     type Output = ();
 
+    #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         if self.shutdown.requested() {
             return Poll::Ready(());

@@ -160,6 +160,7 @@ impl Driver {
     ///
     /// While the first worker sleeps, a task that can move chooses the first's. So
     /// a light load gathers there, and tasks that talk through sockets wake no other core.
+    #[inline]
     pub(super) fn for_descriptors(self: &Arc<Self>) -> &Arc<Driver> {
         let can_move = || current::peek_task(|task| !task.affinity.is_bound()) == Some(true);
         let gathers = |first: &&Arc<Driver>| first.sleeper.is_locked() && can_move();

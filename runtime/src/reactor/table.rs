@@ -16,6 +16,7 @@ use std::sync::Arc;
 
 type Entry = Mutex<Option<Arc<Watch>>>;
 
+#[inline]
 fn table() -> &'static SegmentedTable<Entry> {
     static TABLE: ProcessLocal<SegmentedTable<Entry>> = ProcessLocal::new();
     let Ok(table) = TABLE.get_or_try_init(|| Ok::<_, Infallible>(SegmentedTable::new()));
@@ -33,6 +34,7 @@ pub(super) fn claim(watch: &Arc<Watch>) -> bool {
     Arc::ptr_eq(slot.get_or_insert_with(|| watch.clone()), watch)
 }
 
+#[inline]
 pub(super) fn get(fd: RawFd) -> Option<Arc<Watch>> {
     table().get(fd as u32)?.lock().clone()
 }

@@ -81,20 +81,31 @@ impl Watch {
         Ok(Some(enqueue(&mut waiters)))
     }
 
+    #[inline]
     fn register(self: &Arc<Self>, waiters: &mut Waiters, nearest: &Arc<Driver>) -> io::Result<()> {
+        let is_nearest = |home| Arc::ptr_eq(home, nearest) && !nearest.is_retired();
+        if waiters.home.as_ref().is_some_and(is_nearest) {
+            waiters.remote_waits = 0;
+            return Ok(());
+        }
+        self.move_if_due(waiters, nearest)
+    }
+
+    /// For a wait by a thread that the descriptor's poller, if it has one, does not serve.
+    #[inline(never)]
+    fn move_if_due(
+        self: &Arc<Self>,
+        waiters: &mut Waiters,
+        nearest: &Arc<Driver>,
+    ) -> io::Result<()> {
         let home = waiters.home.as_ref().filter(|home| !home.is_retired());
-        let is_remote = home.is_none_or(|home| !Arc::ptr_eq(home, nearest));
-        waiters.remote_waits = if is_remote {
-            waiters.remote_waits.saturating_add(1)
-        } else {
-            0
-        };
+        waiters.remote_waits = waiters.remote_waits.saturating_add(1);
         let unwatched = home.is_none();
         // One that came through `fork` is not in this process's table yet.
         if unwatched && !table::claim(self) {
             return Err(closed_error());
         }
-        let must_move = unwatched || (is_remote && home.is_some_and(|home| home.may_pause));
+        let must_move = unwatched || home.is_some_and(|home| home.may_pause);
         if !must_move && waiters.remote_waits != REMOTE_WAITS_TO_MOVE {
             return Ok(());
         }
@@ -219,6 +230,7 @@ impl Waiters {
             || self.queues.iter().any(|queue| !queue.is_empty())
     }
 
+    #[inline(always)]
     fn pop_into(&mut self, direction: usize, count: u32, wakers: &mut Wakers) {
         self.queues[direction].pop_into(count, wakers);
         if let Some(poller) = self.pollers[direction].take() {

@@ -27,7 +27,7 @@ impl Worker {
         }
     }
 
-    /// Any other children are part of a stream, and wait their turn behind older tasks.
+    /// Children that are not part of a tree are part of a stream, and wait their turn behind older tasks.
     pub(super) fn queue_stream(&self) {
         let count @ 1.. = self.children.take() else {
             return;
@@ -42,7 +42,7 @@ impl Worker {
         self.scheduler.announce_work();
     }
 
-    /// Makes this worker the task's home. `None` if it has been sent to another.
+    /// Makes this worker the task's home, and notes whether it is new. `None` if it has been sent to another.
     #[inline(always)]
     pub(super) fn claim(&self, task: Runnable) -> Option<Runnable> {
         self.is_first_turn.set(!task.has_stack());

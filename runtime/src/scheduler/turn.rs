@@ -1,4 +1,5 @@
 //! What a worker does before and after it runs a task.
+#![allow(unsafe_code)]
 
 use super::{Worker, queues::Queues};
 use crate::task::Counter;
@@ -38,7 +39,9 @@ impl Worker {
     }
 }
 
-impl Relay for Worker {
+// SAFETY: the queues resize, and their locks back off, on the kernel thread. So does whatever else here takes
+// a lock. The rest is atomics and cells of the worker's, and the clock, which never sets `errno`.
+unsafe impl Relay for Worker {
     #[inline(always)]
     fn begin_turn(&self, task: &Runnable) {
         let (switches, member) = (&self.remote.switches, &self.remote.member);
@@ -71,9 +74,9 @@ impl Relay for Worker {
         !has_chores
     }
 
-    /// Turns are short, or maintenance would have been due.
     #[inline(always)]
     fn successor(&self) -> Option<Runnable> {
+        // Turns are not long, or maintenance would have been due.
         self.claim(self.order.pop(&self.remote.queues, false)?)
     }
 

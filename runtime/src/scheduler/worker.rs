@@ -19,7 +19,8 @@ use std::time::Duration;
 
 /// Switches between looks at the clock, which costs as much as a switch does.
 const MAINTENANCE_EVERY: u64 = 64;
-/// The least time between polls while there are tasks to run, since each is a system call.
+/// The least time between polls while there are tasks to run, since each is a system call. Each task
+/// that is ready adds as much again, up to a tick, since what a poll finds would wait behind those.
 const POLL_EVERY: Duration = Duration::from_micros(50);
 /// How long a spare that is not needed keeps its thread. Blocking calls tend to come in bursts.
 const STANDBY: Duration = Duration::from_secs(1);
@@ -34,7 +35,7 @@ pub(super) struct Worker {
     /// The tasks that the running one has spawned in this turn.
     pub(super) children: Cell<usize>,
     pub(super) is_first_turn: Cell<bool>,
-    poll_due: Cell<Deadline>,
+    polled_at: Cell<Deadline>,
     oldest_due: Cell<Deadline>,
 }
 
@@ -64,7 +65,7 @@ impl Worker {
             searches: Default::default(),
             children: Cell::new(0),
             is_first_turn: Cell::new(false),
-            poll_due: Cell::new(Deadline::PAST),
+            polled_at: Cell::new(Deadline::PAST),
             oldest_due: Cell::new(Deadline::PAST),
         })
     }
@@ -99,9 +100,9 @@ impl Worker {
     /// The worker's loop. It runs tasks, and waits for more, while `goes_on` and the runtime lasts.
     #[inline(always)]
     pub(super) fn serve(&self, goes_on: impl Fn() -> bool) {
-        let next = || goes_on().then(|| self.pop().or_else(|| self.wait_for_work()))?;
         let mut unstarted = None;
-        while let Some(task) = unstarted.or_else(next) {
+        let next = || self.pop().or_else(|| self.wait_for_work());
+        while let Some(task) = unstarted.or_else(|| goes_on().then(next).flatten()) {
             unstarted = self.run(task, &goes_on);
         }
     }
@@ -208,7 +209,8 @@ impl Worker {
     #[inline(never)]
     pub(super) fn maintenance(&self) {
         let (now, queues) = (self.fire_timers(), &self.remote.queues);
-        if now >= self.poll_due.get() {
+        let backlog = queues.ready.own.len() + queues.ready.stealable.len();
+        if now.since(self.polled_at.get()) >= monitor::TICK.min(POLL_EVERY * (1 + backlog as u32)) {
             self.poll(now);
         }
         if now >= self.oldest_due.get() {
@@ -232,7 +234,7 @@ impl Worker {
     }
 
     pub(super) fn poll(&self, now: Deadline) {
-        self.poll_due.set(now.plus(POLL_EVERY));
+        self.polled_at.set(now);
         if self.remote.driver.watches_any() {
             self.count(Counter::Polls);
             self.remote.driver.poll();

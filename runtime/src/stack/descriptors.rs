@@ -14,8 +14,14 @@ use std::io;
 use std::mem::ManuallyDrop;
 use std::time::{Duration, SystemTime};
 
+/// This many descriptors at a time share a page with the first frames of their stacks. A switch to a
+/// shallow task then needs one entry of the TLB, not two, but a deeper task may touch one page more.
+/// In a larger crowd every switch misses the TLB anyway, and memory matters more.
+const SHARING_A_PAGE: usize = 1024;
+
 /// The ids that stand for threads' ids. Recursive mutexes and read-write locks compare them.
 struct Ids {
+    first: u32,
     next: u32,
     free: Vec<u32>,
 }
@@ -28,8 +34,10 @@ impl Default for Ids {
             crate::sys::with_real_calls(SystemTime::now),
         );
         let random = BuildHasherDefault::<DefaultHasher>::new().hash_one(seed) as u32;
+        let first = Descriptor::IDS.start + random % Descriptor::IDS.len().div_ceil(2) as u32;
         Ids {
-            next: Descriptor::IDS.start + random % Descriptor::IDS.len().div_ceil(2) as u32,
+            first,
+            next: first,
             free: Vec::new(),
         }
     }
@@ -39,6 +47,10 @@ impl Ids {
     fn with<R>(f: impl FnOnce(&mut Ids) -> R) -> R {
         static IDS: ProcessLocal<Mutex<Ids>> = ProcessLocal::new();
         f(&mut IDS.get_or_default().lock())
+    }
+
+    fn in_use(&self) -> usize {
+        (self.next - self.first) as usize - self.free.len()
     }
 
     /// Half of the range is more than memory has room for.
@@ -54,7 +66,16 @@ impl Ids {
 /// get a thread. Returns how many that is.
 pub(super) fn make(glibc: &Glibc, stacks: &mut [Stack]) -> io::Result<usize> {
     let mut ids = Ids::with(|ids| Vec::from_iter(stacks.iter().map(|_| ids.take())));
-    let places = stacks.iter().map(Stack::memory).zip(ids.iter().copied());
+    let are_few = Ids::with(|ids| ids.in_use() <= SHARING_A_PAGE);
+    let gap = if are_few {
+        glibc.gap_to_share_page()
+    } else {
+        0
+    };
+    let memory = stacks.iter().map(Stack::memory);
+    let places = memory
+        .map(|it| it.start..it.end - gap)
+        .zip(ids.iter().copied());
     let made = fault::inject(Site::ThreadSpawn)
         // SAFETY: the stacks are not in use, and a stack keeps its descriptor's memory mapped. No
         // id is given out twice.

@@ -5,7 +5,7 @@
 
 use super::{Shape, Stack, descriptors};
 use crate::support::short_lock::ShortLock;
-use crate::sys::Glibc;
+use crate::sys::{Glibc, page_size};
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -69,10 +69,13 @@ impl Pool {
     }
 
     fn shape(&self, size: usize, glibc: Option<&Glibc>) -> Shape {
+        // Slots of an even number of pages would have their tops in only half the sets of the TLB.
+        let below = self.guard + size;
+        let make_odd = |room| ((below + room) | page_size()) - below;
         Shape {
             guard: self.guard,
             size,
-            room_above: glibc.map_or(0, |glibc| glibc.room_above(size)),
+            room_above: glibc.map_or(0, |glibc| make_odd(glibc.room_above(size))),
         }
     }
 

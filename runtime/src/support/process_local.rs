@@ -64,11 +64,18 @@ impl<T> ProcessLocal<T> {
     }
 
     /// This process's value, made by `init` if there is none. `init` must not park.
+    #[inline]
     pub fn get_or_try_init<E>(&self, init: impl FnOnce() -> Result<T, E>) -> Result<&'static T, E> {
-        let Instance { making, value, .. } = self.instance();
-        if let Some(value) = value.get() {
-            return Ok(value);
+        let ours = self.0.load().filter(|it| !it.forks.is_inherited());
+        match ours.and_then(|instance| instance.value.get()) {
+            Some(value) => Ok(value),
+            None => self.make(init),
         }
+    }
+
+    #[cold]
+    fn make<E>(&self, init: impl FnOnce() -> Result<T, E>) -> Result<&'static T, E> {
+        let Instance { making, value, .. } = self.instance();
         let _making = making.lock().unwrap_or_else(PoisonError::into_inner);
         match value.get() {
             Some(value) => Ok(value),

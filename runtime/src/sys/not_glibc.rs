@@ -20,6 +20,10 @@ impl Glibc {
         match self.0 {}
     }
 
+    pub(crate) fn gap_to_share_page(&self) -> usize {
+        match self.0 {}
+    }
+
     /// # Safety
     ///
     /// None here; the signature is glibc's.

@@ -9,12 +9,12 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::{fmt, io, mem, ptr};
 
-/// Turns a C result into an `io::Result`. Not inlined, because the address of `errno` must not be
-/// cached across a stack switch.
-#[inline(never)]
+/// Turns a C result into an `io::Result`. The address of `errno` must not be cached across a stack
+/// switch, so that is read out of line.
+#[inline]
 pub(super) fn check(result: c_int) -> io::Result<c_int> {
     if result < 0 {
-        Err(io::Error::last_os_error())
+        Err(super::thread_state::out_of_line(io::Error::last_os_error))
     } else {
         Ok(result)
     }

@@ -61,6 +61,7 @@ impl Carrier {
     }
 
     /// The number of the calling thread's worker.
+    #[inline]
     pub(crate) fn current_worker() -> Option<usize> {
         Carrier::with_current(|carrier| Some(carrier?.worker.into()))
     }

@@ -97,6 +97,7 @@ pub fn current() -> Thread {
 /// [spare worker](crate::RuntimeBuilder::max_spare_workers) has a higher number. It is `None` on the thread backend and on a plain
 /// thread. For a migrating task it can change at any wait.
 #[must_use]
+#[inline]
 pub fn worker_index() -> Option<usize> {
     Carrier::current_worker()
 }

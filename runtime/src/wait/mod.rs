@@ -200,6 +200,7 @@ impl Wait {
     }
 
     /// Fails if the wait's time is up.
+    #[inline]
     pub(crate) fn check_deadline(self) -> Result<(), WaitError> {
         let passed = with_task(|task| self.deadline_for(task)).has_passed();
         if passed {

@@ -254,6 +254,7 @@ impl Wakers {
     }
 
     /// For wakers that may be anybody's code, whose panic must not strand the waiters behind them.
+    #[inline]
     pub(crate) fn wake_contained(self) {
         self.for_each(|waker| contain_panic(|| waker.wake()));
     }

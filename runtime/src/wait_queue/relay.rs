@@ -43,6 +43,7 @@ impl<T> RelayQueue<T> {
     }
 
     /// Pops the waiter at the front, which the caller must wake.
+    #[inline]
     pub(crate) fn pop(&mut self) -> Option<(Waker, &mut T)> {
         self.queue.pop().inspect(|_| self.woken += 1)
     }

@@ -12,7 +12,7 @@
 //! it. Leaving mirrors this, so a collector that goes to sleep is always told.
 
 use crate::Deadline;
-use crate::support::prim::{AtomicBool, AtomicU32, Ordering::*, SPINS, fence, os};
+use crate::support::prim::{AtomicBool, AtomicU32, Ordering::*, SPINS, fence, on_kernel_thread, os};
 use std::collections::BTreeMap;
 use std::sync::atomic::{self, AtomicU64};
 use std::sync::{Arc, PoisonError};
@@ -136,7 +136,8 @@ impl Member {
     fn lower(&self, bit: u32) {
         if self.flag.load(Relaxed) & bit != 0 && self.flag.fetch_and(!bit, Relaxed) == bit {
             RAISED.fetch_sub(1, Relaxed);
-            self.update_copy();
+            // In a relay, a wait for the lock must not set the `errno` of the task that has given way.
+            on_kernel_thread(|| self.update_copy());
         }
     }
 }

@@ -34,6 +34,8 @@ pub(crate) struct Glibc {
     least_memory: usize,
     /// How much of the memory a descriptor keeps.
     overhead: usize,
+    /// See [`Glibc::gap_to_share_page`].
+    gap: usize,
 }
 
 type Verdict<T> = Result<T, &'static str>;
@@ -94,6 +96,7 @@ impl Glibc {
                 rseq: rseq.copied().filter(|_| rseq_size > Some(&0)),
                 least_memory: least_stack().ok_or(hidden)? + page_size(),
                 overhead: 0,
+                gap: 0,
             }
         };
         if glibc.rseq.is_none() && !look_up(c"__rseq_abi").is_null() {
@@ -122,6 +125,7 @@ impl Glibc {
         let mut made = unsafe { self.make_descriptors([(mapping.start()..top, id)].into_iter()) }?;
         let (descriptor, mapping) = (made.remove(0), mem::ManuallyDrop::new(mapping));
         self.overhead = top - descriptor.stack_base();
+        self.gap = descriptor.gap_to_share_page();
 
         let destroyed = Arc::new(AtomicBool::new(false));
         // SAFETY: we alone have the descriptor, and `probe` is never inlined.
@@ -181,8 +185,15 @@ impl Glibc {
     pub(crate) fn room_above(&self, stack_size: usize) -> usize {
         let to_be_accepted = self.least_memory.saturating_sub(stack_size);
         to_be_accepted
-            .max(self.overhead)
+            .max(self.overhead + page_size())
             .next_multiple_of(page_size())
+    }
+
+    /// The bytes to leave unused above a descriptor, so that what every switch reads of it is at the very
+    /// end of a page, and shares that with the first frames of its stack. Less than a page, and zero if
+    /// that is no help. [`room_above`](Glibc::room_above) allows for it.
+    pub(crate) fn gap_to_share_page(&self) -> usize {
+        self.gap
     }
 
     /// A field of the caller's descriptor.

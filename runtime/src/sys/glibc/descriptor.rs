@@ -10,7 +10,7 @@ use super::{Glibc, arch};
 use crate::sys::arch::thread_pointer;
 use crate::sys::thread::{ThreadStack, start_raw_thread};
 use crate::sys::thread_state::{STATE, ThreadState, Word, expose_to_signal_handlers, out_of_line};
-use crate::sys::{interpose, keep_loaded};
+use crate::sys::{interpose, keep_loaded, page_size};
 use libc::{c_int, c_void};
 use std::cell::Cell;
 use std::ops::Range;
@@ -70,9 +70,9 @@ impl Glibc {
     ///
     /// # Safety
     ///
-    /// Each range is writable, ends on a page boundary and has [room](Glibc::room_above). It serves
-    /// nothing but a stack below the descriptor until that has been retired. No descriptor that
-    /// exists has one of the ids, which are in [`Descriptor::IDS`].
+    /// Each range is writable, has [room](Glibc::room_above), and ends on a page boundary or the
+    /// [gap](Glibc::gap_to_share_page) below one. It serves nothing but a stack below the descriptor until
+    /// that has been retired. No descriptor that exists has one of the ids, which are in [`Descriptor::IDS`].
     pub(crate) unsafe fn make_descriptors(
         &self,
         places: impl Iterator<Item = (Range<usize>, u32)>,
@@ -192,6 +192,24 @@ impl Descriptor {
     #[inline]
     pub(crate) fn stack_base(&self) -> usize {
         self.header().stack_pointer.get() & !63
+    }
+
+    /// Measures [`Glibc::gap_to_share_page`] on a descriptor that has none.
+    pub(super) fn gap_to_share_page(&self) -> usize {
+        /// Enough for a task that waits on a channel or a lock, not far from where it began.
+        const FRAMES: usize = 1024;
+        let DescriptorRef { pointer, state } = self.reference();
+        let state_end = state.addr().get() + size_of::<ThreadState>();
+        let end = state_end
+            .max(pointer + size_of::<usize>())
+            .next_multiple_of(64);
+        let fits = end - self.stack_base() + FRAMES <= page_size();
+        let is_shared = (end - 1) / page_size() == (self.stack_base() - FRAMES) / page_size();
+        if fits && !is_shared {
+            end % page_size()
+        } else {
+            0
+        }
     }
 
     #[inline]

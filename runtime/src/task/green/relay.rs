@@ -23,9 +23,12 @@ use std::sync::Arc;
 
 /// What a relay asks of its worker.
 ///
-/// The thread-locals may be those of a suspended task, and change between one call and the next. So no
-/// method may use one, and that rules out allocating, setting `errno` and calling the program's code.
-pub(crate) trait Relay {
+/// # Safety
+///
+/// The methods are inlined into the function that sets the thread pointer, and run under the thread-locals
+/// of a suspended task. So they use a thread-local only through [`thread_state`](crate::sys::thread_state)
+/// or [`on_kernel_thread`](crate::sys::on_kernel_thread). That goes for the allocator's, and for `errno`.
+pub(crate) unsafe trait Relay {
     /// `task` is about to run.
     fn begin_turn(&self, task: &Runnable);
     /// A turn has ended. Returns whether another may follow at once.
@@ -63,15 +66,19 @@ impl Runnable {
                     // is still under it.
                     unsafe { descriptor.enter(thread) };
                 };
-                baton.run(self, goes_on, enter, |task| {
-                    let outer = thread.replace_task(Arc::as_ptr(&task.0).cast());
-                    let outcome = task.switch_in(carrier);
-                    thread.replace_task(outer);
-                    outcome
-                })
+                baton.run(
+                    self,
+                    || out_of_line(&goes_on),
+                    enter,
+                    |task| {
+                        let outer = thread.replace_task(Arc::as_ptr(&task.0).cast());
+                        let outcome = task.switch_in(carrier);
+                        thread.replace_task(outer);
+                        outcome
+                    },
+                )
             };
-            // SAFETY: a worker is a real thread. Its methods use no thread-local, and the baton uses
-            // them only out of line.
+            // SAFETY: a worker is a real thread. All else that may use a thread-local is out of line.
             unsafe { LentThread::with(relay) }
         };
         baton.keep(None);
@@ -108,8 +115,10 @@ impl<W: Relay> Baton<'_, W> {
             enter(&task);
             self.file(last);
             let outcome = switch(task);
+            if !self.worker.end_turn(&outcome) {
+                return Some(outcome);
+            }
             last = match outcome {
-                _ if !self.worker.end_turn(&outcome) => return Some(outcome),
                 Outcome::Finished(ended) if ended.may_keep_stack(self.stacks) => {
                     out_of_line(|| ended.finish(|stack| self.keep(Some(stack))));
                     None
@@ -138,6 +147,7 @@ impl<W: Relay> Baton<'_, W> {
                     self.worker.requeue(woken, false);
                 }
             }
+            // This is only ever the last of a relay, but it is compiled into the loop too.
             Some(Outcome::Finished(task)) => {
                 out_of_line(|| task.finish(|stack| self.stacks.give(stack)));
             }
@@ -150,7 +160,7 @@ impl<W: Relay> Baton<'_, W> {
         task.0.stack_size() == self.stacks.size && self.stacks.fill(&mut self.kept)
     }
 
-    /// Keeps `stack`, and frees the one that was kept.
+    /// Keeps `stack`, and frees the one that was kept. That may allocate, so a relay calls it out of line.
     #[inline(always)]
     fn keep(&mut self, stack: Option<Stack>) {
         if let Some(older) = std::mem::replace(&mut self.kept, stack) {
