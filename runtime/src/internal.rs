@@ -149,6 +149,14 @@ pub fn trim_stack() {
     with_task(|task| task.frames.discard_unused_pages());
 }
 
+/// Calls `f` out of line, and on the stack of the caller's worker if it has one. That is in the cache, where
+/// the deep end of a task's own seldom is. `f` is for library code that is brief and does not ask where its stack
+/// is. If it waits, it blocks the worker.
+#[inline(always)]
+pub fn on_worker_stack<R>(f: impl FnOnce() -> R + Send) -> R {
+    with_task(|task| task.on_worker_stack(f))
+}
+
 /// [`LocalRuntime::turn`](crate::LocalRuntime::turn) outside `enter`, for C hosts.
 ///
 /// # Safety

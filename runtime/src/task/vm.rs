@@ -73,13 +73,14 @@ impl VmState {
     }
 
     /// Whether the task may not give way at all, so that its waits block its OS thread. It is in a
-    /// hook, has stopped the world or is ending the process.
+    /// hook or on its worker's stack, has stopped the world or is ending the process.
     #[inline]
     pub(crate) fn holds_thread(&self) -> bool {
         self.holds_thread.is_raised()
     }
 
     /// Makes [`holds_thread`](VmState::holds_thread) true until the result is dropped.
+    #[inline]
     pub(crate) fn hold_thread(&self) -> impl Drop {
         self.holds_thread.raise()
     }

@@ -12,7 +12,9 @@
 //! it. Leaving mirrors this, so a collector that goes to sleep is always told.
 
 use crate::Deadline;
-use crate::support::prim::{AtomicBool, AtomicU32, Ordering::*, SPINS, fence, on_kernel_thread, os};
+use crate::support::prim::{
+    AtomicBool, AtomicU32, Ordering::*, SPINS, fence, on_kernel_thread, os,
+};
 use std::collections::BTreeMap;
 use std::sync::atomic::{self, AtomicU64};
 use std::sync::{Arc, PoisonError};

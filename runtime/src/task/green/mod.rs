@@ -22,6 +22,7 @@ use super::state::{Mark, WakeAction};
 use super::{Carrier, Kind, Route, Schedule, Task, current};
 use crate::stack::Stack;
 use crate::support::per_thread::PerThread;
+use crate::sys::thread_state::out_of_line;
 use crate::sys::{Descriptor, DescriptorRef};
 use corosensei::CoroutineResult;
 use corosensei::stack::{Stack as _, StackPointer};
@@ -299,6 +300,20 @@ impl Task {
         // SAFETY: the yielder lies at the base of this task's stack, and we are running on it or on
         // a stack entered from it.
         unsafe { yielder.as_ref() }.suspend(why);
+    }
+
+    /// See [`on_worker_stack`](crate::internal::on_worker_stack). `self` is the current task.
+    #[inline(always)]
+    pub(crate) fn on_worker_stack<R>(&self, f: impl FnOnce() -> R + Send) -> R {
+        // A VM with hooks, or a sanitizer, knows where the task's stack is and must find it there.
+        let may_leave = self.can_switch() && !self.vm.has_hooks();
+        let Some(yielder) = self.coroutine.yielder.get().filter(|_| may_leave) else {
+            return out_of_line(f);
+        };
+        let _held = self.vm.hold_thread();
+        // SAFETY: as in `switch_out`. While the task holds its thread it cannot switch, so the worker
+        // does not come back to its stack, and a call of this inside `f` stays where it is.
+        unsafe { yielder.as_ref() }.on_parent_stack(f)
     }
 
     /// Ends the task's current park, or else its next, setting `mark` first.

@@ -17,18 +17,17 @@ use std::convert::Infallible;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use bytes::Buf;
 use http::HeaderMap;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use hyper::rt::ReadBufCursor;
 use hyper::server::conn::http1::{Builder, Connection};
-use sapwood_runtime::internal::ShortLock;
+use sapwood_runtime::internal::{ShortLock, on_worker_stack};
 
 use crate::web::Response;
 use crate::web::read_buffer::ReadBuffer;
-use crate::web::service::poll_once;
 use crate::web::transport::Transport;
 
 /// hyper's buffer doubles, and never shrinks, once a read fills it.
@@ -152,10 +151,12 @@ impl Codec {
         })
     }
 
-    /// Has hyper deal with all that is on the desk.
+    /// Has hyper deal with all that is on the desk. Its frames are most of what a request would touch of the
+    /// connection's own stack, which is cold.
     pub(super) fn turn(&mut self) {
+        let poll = || Pin::new(&mut self.hyper).poll(&mut Context::from_waker(Waker::noop()));
         if self.outcome.is_none()
-            && let Poll::Ready(outcome) = poll_once(|cx| Pin::new(&mut self.hyper).poll(cx))
+            && let Poll::Ready(outcome) = on_worker_stack(poll)
         {
             self.outcome = Some(outcome);
         }
