@@ -42,6 +42,7 @@ impl Deadline {
     pub fn remaining(self) -> Duration {
         match self {
             Deadline::NEVER => Duration::MAX,
+            Deadline::PAST => Duration::ZERO,
             _ => self.since(Deadline::now()),
         }
     }

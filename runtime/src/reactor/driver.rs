@@ -10,7 +10,7 @@ use crate::os_thread::start_service;
 use crate::support::fault::{self, Site};
 use crate::support::per_thread::{PerThread, Word};
 use crate::support::process_local::{ForkCount, ProcessLocal};
-use crate::sys::{self, Events, Poller};
+use crate::sys::{self, Events, Limit, Poller};
 use crate::task::current;
 use crate::timer::Timers;
 use crossbeam_utils::sync::{Parker, Unparker};
@@ -268,7 +268,7 @@ impl Driver {
     /// Delivers the events that are there, unless somebody else is doing so.
     pub(crate) fn poll(&self) {
         if let Some(sleeper) = self.sleeper.try_lock() {
-            PollGuard(self, sleeper).wait(Duration::ZERO, None);
+            PollGuard(self, sleeper).wait(Deadline::PAST, None);
         }
     }
 }
@@ -276,21 +276,22 @@ impl Driver {
 impl PollGuard<'_> {
     /// Sleeps until an event, a notification, the earliest timer or `limit`, or for no reason.
     pub(crate) fn sleep(self, limit: Deadline) {
-        let timeout = self.0.timers.earliest().min(limit).remaining();
-        self.wait(timeout, (limit == Deadline::NEVER).then(Dormant::begin));
+        let until = self.0.timers.earliest().min(limit);
+        self.wait(until, (limit == Deadline::NEVER).then(Dormant::begin));
     }
 
     /// The thread stays `dormant` until the first event. The deadlock check reads the timers itself.
-    fn wait(mut self, timeout: Duration, mut dormant: Option<Dormant>) {
+    fn wait(mut self, until: Deadline, mut dormant: Option<Dormant>) {
+        let (left, moment) = (until.remaining(), until.as_nanos());
         let events = match &mut *self.1 {
             Sleeper::Poller(events) => events,
-            Sleeper::Parker(parker) => return parker.park_timeout(timeout),
+            Sleeper::Parker(parker) => return parker.park_timeout(left),
         };
         let Some(poller) = self.0.poller.upgrade() else {
             return;
         };
         let waited = fault::inject(Site::Poll).and_then(|()| {
-            poller.wait(events, timeout, |event| {
+            poller.wait(events, Limit { left, moment }, |event| {
                 dormant = None;
                 if let Some(watch) = table::find(event.key) {
                     watch.event(event.readable, event.writable, event.only_data);

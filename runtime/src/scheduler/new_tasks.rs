@@ -28,6 +28,7 @@ impl Worker {
     }
 
     /// Children that are not part of a tree are part of a stream, and wait their turn behind older tasks.
+    #[inline]
     pub(super) fn queue_stream(&self) {
         let count @ 1.. = self.children.take() else {
             return;

@@ -41,7 +41,7 @@ pub(crate) use os::{
     ThreadProbe, has_guard_markers, is_main_thread, object_at, release_free_heap, thread_count,
     thread_has_children, thread_stack,
 };
-pub(crate) use poller::{Events, Poller, explain_watch_error};
+pub(crate) use poller::{Events, Limit, Poller, explain_watch_error};
 pub(crate) use thread::{Joinable, ThreadStack, start_thread};
 pub(crate) use unix::{
     Mapping, abort, at_exit, at_thread_exit, blocked_signals, descriptor_limit, discard,

@@ -1,28 +1,34 @@
 //! Linux's fast path: direct calls on the portable poller's epoll instance.
 //!
 //! `polling::Poller::wait` makes five system calls where one will do. It also hides `EPOLLRDHUP`,
-//! without which a short read cannot prove that a socket is drained. So it serves only short
-//! sleeps, for which its timerfd is more precise than the timeout of `epoll_wait`.
+//! without which a short read cannot prove that a socket is drained. So it serves only short sleeps.
+//!
+//! Any other sleep is likely to be ended by an event, and the next to have the same limit. A timeout would
+//! have the kernel start and cancel a timer each time, which is 4% of a server's CPU time at light
+//! load. So the limit is an *alarm*: a timerfd that stays set for as long as it rings early enough.
 
-use super::{BATCH, Event, portable};
+use super::{BATCH, Event, Limit, portable};
 use crate::sys::unix::check;
 use libc::c_int;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::time::Duration;
 
-/// Keys from here up are the poller's own: our eventfd, and `polling`'s timer.
-const OWN_KEYS: usize = usize::MAX - 1;
+/// Keys from here up are the poller's own: the alarm, the notifier, and `polling`'s timer.
+const ALARM: usize = usize::MAX - 2;
+const NOTIFIER: usize = ALARM + 1;
 
-/// A shorter sleep goes through `polling`'s timerfd, which has neither rounding nor slack.
-const PRECISE_BELOW: Duration = Duration::from_millis(50);
+/// A shorter sleep is expected to run to its end, unless events have been coming.
+const SHORT_SLEEP: Duration = Duration::from_millis(50);
 
 /// Room for one batch of events.
 pub(crate) struct Events {
     direct: Box<[libc::epoll_event; BATCH]>,
     timed: portable::Events,
-    /// Whether the last wait was ended by an event, as the next is then likely to be.
+    /// Whether the last wait was ended by a descriptor's event, as the next is then likely to be.
     is_busy: bool,
+    /// The [`Limit::moment`] for which the alarm is set, until its event has been seen.
+    alarm: Option<u64>,
 }
 
 impl Events {
@@ -31,6 +37,7 @@ impl Events {
             direct: Box::new([libc::epoll_event { events: 0, u64: 0 }; BATCH]),
             timed: portable::Events::new(),
             is_busy: false,
+            alarm: None,
         }
     }
 }
@@ -40,6 +47,8 @@ pub(crate) struct Poller {
     epoll: portable::Poller,
     /// An edge-triggered eventfd: each write is an event, and it never needs reading.
     notifier: OwnedFd,
+    /// Edge-triggered too.
+    alarm: OwnedFd,
     reports_half_close: bool,
 }
 
@@ -62,29 +71,27 @@ fn reports_half_close() -> bool {
 }
 
 impl Poller {
-    pub(crate) const DESCRIPTORS: usize = portable::Poller::DESCRIPTORS + 1;
+    pub(crate) const DESCRIPTORS: usize = portable::Poller::DESCRIPTORS + 2;
 
     pub(crate) fn new() -> io::Result<Poller> {
         let reports_half_close = reports_half_close();
         let epoll = portable::Poller::new()?;
-        // SAFETY: the descriptor is new, so it is ours to own.
-        let notifier = unsafe {
-            OwnedFd::from_raw_fd(check(libc::eventfd(
-                0,
-                libc::EFD_CLOEXEC | libc::EFD_NONBLOCK,
-            ))?)
+        // SAFETY: each descriptor is new, so it is ours to own.
+        let (notifier, alarm) = unsafe {
+            let own = |fd| check(fd).map(|fd| OwnedFd::from_raw_fd(fd));
+            let notifier = own(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK))?;
+            let alarm = libc::timerfd_create(libc::CLOCK_MONOTONIC, libc::TFD_CLOEXEC);
+            (notifier, own(alarm)?)
         };
         let poller = Poller {
             epoll,
             notifier,
+            alarm,
             reports_half_close,
         };
-        poller.control(
-            libc::EPOLL_CTL_ADD,
-            poller.notifier.as_raw_fd(),
-            libc::EPOLLIN,
-            OWN_KEYS,
-        )?;
+        for (fd, key) in [(&poller.notifier, NOTIFIER), (&poller.alarm, ALARM)] {
+            poller.control(libc::EPOLL_CTL_ADD, fd.as_raw_fd(), libc::EPOLLIN, key)?;
+        }
         Ok(poller)
     }
 
@@ -114,35 +121,51 @@ impl Poller {
         unsafe { libc::eventfd_write(self.notifier.as_raw_fd(), 1) };
     }
 
-    /// Waits for events for at most `timeout`, and perhaps for less.
+    #[cold]
+    fn set_alarm(&self, delay: Duration) -> io::Result<()> {
+        // SAFETY: all zeroes is a valid setting, which rings only once. It is valid for the call.
+        check(unsafe {
+            let mut setting: libc::itimerspec = std::mem::zeroed();
+            setting.it_value.tv_sec = delay.as_secs().min(i32::MAX as u64) as _;
+            setting.it_value.tv_nsec = delay.subsec_nanos() as _;
+            libc::timerfd_settime(self.alarm.as_raw_fd(), 0, &setting, std::ptr::null_mut())
+        })
+        .map(drop)
+    }
+
+    /// Waits for events until `limit` at most, and perhaps for less.
     pub(crate) fn wait(
         &self,
         events: &mut Events,
-        timeout: Duration,
+        limit: Limit,
         mut report: impl FnMut(Event),
     ) -> io::Result<()> {
-        let millis = if timeout.is_zero() {
-            0
-        } else if timeout < PRECISE_BELOW && !(events.is_busy && timeout.as_millis() >= 2) {
-            return self.epoll.wait(&mut events.timed, timeout, |event| {
-                if event.key < OWN_KEYS {
-                    events.is_busy = true;
-                    report(event);
-                }
-            });
-        } else {
-            // The kernel may be late by 0.5%, so stop short and sleep the rest precisely.
-            c_int::try_from(timeout.as_millis()).map_or(-1, |millis| millis - millis / 128 - 1)
-        };
+        let millis = if limit.left.is_zero() { 0 } else { -1 };
+        let is_served = events.alarm.is_some_and(|alarm| alarm <= limit.moment);
+        if millis != 0 && limit.left != Duration::MAX && !is_served {
+            if limit.left < SHORT_SLEEP && !events.is_busy {
+                return self.epoll.wait(&mut events.timed, limit, |event| {
+                    events.alarm.take_if(|_| event.key == ALARM);
+                    if event.key < ALARM {
+                        events.is_busy = true;
+                        report(event);
+                    }
+                });
+            }
+            self.set_alarm(limit.left)?;
+            events.alarm = Some(limit.moment);
+        }
         let (epoll, list) = (self.as_fd().as_raw_fd(), events.direct.as_mut_ptr());
         // SAFETY: `list` has room for BATCH events.
         let count = check(unsafe { libc::epoll_wait(epoll, list, BATCH as c_int, millis) })?;
-        events.is_busy = count > 0 || (millis == 0 && events.is_busy);
+        events.is_busy &= millis == 0;
         for event in &events.direct[..count as usize] {
             let (key, flags) = (event.u64 as usize, event.events as c_int);
             let broken = libc::EPOLLHUP | libc::EPOLLERR;
             let more_than_data = broken | libc::EPOLLRDHUP | libc::EPOLLPRI;
-            if key < OWN_KEYS {
+            events.alarm.take_if(|_| key == ALARM);
+            if key < ALARM {
+                events.is_busy = true;
                 report(Event {
                     key,
                     readable: flags & (libc::EPOLLIN | more_than_data) != 0,

@@ -13,9 +13,20 @@ pub(crate) use epoll::{Events, Poller};
 pub(crate) use portable::{Events, Poller};
 
 use std::io;
+use std::time::Duration;
 
 /// The most events that one wait returns.
 const BATCH: usize = 256;
+
+/// When a wait must end.
+#[derive(Clone, Copy)]
+pub(crate) struct Limit {
+    /// `Duration::MAX` is for ever.
+    pub(crate) left: Duration,
+    /// The same as a point on the caller's clock, by which one wait's limit is compared with another's.
+    #[allow(dead_code, reason = "only the fast path has an alarm")]
+    pub(crate) moment: u64,
+}
 
 /// What a poller saw happen to a descriptor.
 #[derive(Clone, Copy)]

@@ -1,7 +1,7 @@
 //! The poller that uses only `polling`.
 #![allow(dead_code, reason = "the fast path replaces some of these methods")]
 
-use super::{BATCH, Event};
+use super::{BATCH, Event, Limit};
 use std::io;
 use std::num::NonZeroUsize;
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
@@ -51,14 +51,14 @@ impl Poller {
         let _ = self.0.notify();
     }
 
-    /// Waits for events for at most `timeout`, and perhaps for less.
+    /// Waits for events until `limit` at most, and perhaps for less.
     pub(crate) fn wait(
         &self,
         events: &mut Events,
-        timeout: Duration,
+        limit: Limit,
         mut report: impl FnMut(Event),
     ) -> io::Result<()> {
-        let timeout = (timeout != Duration::MAX).then(|| timeout.min(LONGEST_WAIT));
+        let timeout = (limit.left != Duration::MAX).then(|| limit.left.min(LONGEST_WAIT));
         events.0.clear();
         self.0.wait(&mut events.0, timeout)?;
         for event in events.0.iter() {
