@@ -17,7 +17,8 @@ impl Worker {
             world::enter();
         }
         let task = self.with_stack(self.claim(task)?)?;
-        let unstarted = task.resume(&self.carrier, self, goes_on);
+        // SAFETY: only a local runtime, whose tasks share thread-locals, asks more than its worker's phase.
+        let unstarted = unsafe { task.resume(&self.carrier, self, goes_on) };
         member.set_running(0);
         self.queue_stream();
         if self.carrier.preempted.take() && member.is_preempted() {

@@ -199,18 +199,16 @@ impl Worker {
     }
 
     /// Queues some of the tasks that other threads have submitted. Returns whether there were any.
-    #[inline(always)]
     pub(super) fn take_injected(&self) -> bool {
-        let (injector, ready) = (&self.scheduler.injector, &self.remote.queues.ready);
-        !injector.is_empty() && injector.give_half(&ready.stealable)
+        (self.scheduler.injector).give_half(&self.remote.queues.ready.stealable)
     }
 
     /// What a busy worker does now and then.
     #[inline(never)]
     pub(super) fn maintenance(&self) {
         let (now, queues) = (self.fire_timers(), &self.remote.queues);
-        let backlog = queues.ready.own.len() + queues.ready.stealable.len();
-        if now.since(self.polled_at.get()) >= monitor::TICK.min(POLL_EVERY * (1 + backlog as u32)) {
+        let ready = (queues.ready.own.len() + queues.ready.stealable.len()) as u32;
+        if now.since(self.polled_at.get()) >= monitor::TICK.min(POLL_EVERY * (1 + ready)) {
             self.poll(now);
         }
         if now >= self.oldest_due.get() {

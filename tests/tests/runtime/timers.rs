@@ -2,7 +2,8 @@
 
 use crate::{LONG, SHORT, parked, release};
 use sapwood::{Deadline, WaitError, deadline, thread};
-use sapwood_tests::{scenario, until_parked};
+use sapwood_tests::{scenario, tcp_pair, until_parked};
+use std::io::{Read, Write};
 use std::time::{Duration, Instant};
 
 scenario! {
@@ -55,6 +56,22 @@ scenario! {
             }
         });
         task.join().unwrap();
+    }
+
+    fn each_long_sleep_ends_whatever_limit_its_worker_slept_with_before() {
+        /// Long enough not to count as a short sleep.
+        const LIMIT: Duration = Duration::from_millis(60);
+        let (mut near, mut far) = tcp_pair();
+        let reader = thread::current();
+        near.set_read_timeout(Some(LONG)).unwrap();
+        thread::spawn(move || (until_parked(&reader), far.write_all(b"x").unwrap()));
+        near.read_exact(&mut [0]).unwrap();
+        // The first is earlier than the read's timeout, and the others later than one that has passed.
+        for _ in 0..3 {
+            let start = Instant::now();
+            thread::sleep(LIMIT);
+            assert!(start.elapsed() >= LIMIT);
+        }
     }
 
     fn the_token_of_park_outlasts_a_sleep() {

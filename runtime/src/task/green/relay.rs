@@ -42,8 +42,12 @@ pub(crate) unsafe trait Relay {
 impl Runnable {
     /// Runs the task on the calling thread, whose carrier is `carrier`, and while `goes_on` as many more
     /// as `worker` supplies. If one of those is new and no stack is at hand, it comes back unstarted.
+    ///
+    /// # Safety
+    ///
+    /// If the task has thread-locals of its own, `goes_on` keeps to the rule for a [`Relay`].
     #[inline(always)]
-    pub(crate) fn resume(
+    pub(crate) unsafe fn resume(
         self,
         carrier: &Carrier,
         worker: &impl Relay,
@@ -66,23 +70,22 @@ impl Runnable {
                     // is still under it.
                     unsafe { descriptor.enter(thread) };
                 };
-                baton.run(
-                    self,
-                    || out_of_line(&goes_on),
-                    enter,
-                    |task| {
-                        let outer = thread.replace_task(Arc::as_ptr(&task.0).cast());
-                        let outcome = task.switch_in(carrier);
-                        thread.replace_task(outer);
-                        outcome
-                    },
-                )
+                baton.run(self, goes_on, enter, |task| {
+                    let outer = thread.replace_task(Arc::as_ptr(&task.0).cast());
+                    let outcome = task.switch_in(carrier);
+                    thread.replace_task(outer);
+                    outcome
+                })
             };
-            // SAFETY: a worker is a real thread. All else that may use a thread-local is out of line.
+            // SAFETY: a worker is a real thread. It and `goes_on` keep to their rule, and the baton
+            // uses thread-locals only out of line.
             unsafe { LentThread::with(relay) }
         };
         baton.keep(None);
-        baton.file(last);
+        match last {
+            Some(Outcome::Finished(task)) => task.finish(|stack| carrier.stacks.give(stack)),
+            gave_way => baton.file(gave_way),
+        }
         baton.unstarted
     }
 }
@@ -137,7 +140,7 @@ impl<W: Relay> Baton<'_, W> {
         }
     }
 
-    /// Lets other threads have the last task, or its stack.
+    /// Lets other threads have a task that has given way.
     #[inline(always)]
     fn file(&self, outcome: Option<Outcome>) {
         match outcome {
@@ -147,11 +150,7 @@ impl<W: Relay> Baton<'_, W> {
                     self.worker.requeue(woken, false);
                 }
             }
-            // This is only ever the last of a relay, but it is compiled into the loop too.
-            Some(Outcome::Finished(task)) => {
-                out_of_line(|| task.finish(|stack| self.stacks.give(stack)));
-            }
-            None => {}
+            other => debug_assert!(other.is_none(), "a task that has ended is not filed"),
         }
     }
 
