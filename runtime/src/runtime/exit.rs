@@ -1,7 +1,6 @@
 //! What the runtimes owe a process that is exiting.
 
 use crate::scheduler::Scheduler;
-use crate::stack::Trimmer;
 use crate::{debug, sys};
 
 /// On OS threads, the thread-locals of every task that has ended would have been destroyed by now,
@@ -11,7 +10,7 @@ pub(crate) fn destroy_thread_locals_of_ended_tasks() {
         if runtime.config().glibc.is_none() || runtime.is_simulated() || runtime.is_inherited() {
             continue;
         }
-        Trimmer::run_destructors(&runtime.stacks);
+        runtime.stacks.run_destructors();
     }
 }
 

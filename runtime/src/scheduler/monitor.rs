@@ -12,7 +12,7 @@ use super::{Remote, Scheduler};
 use crate::Deadline;
 use crate::os_thread::dormant::{self, Dormant};
 use crate::reactor::Driver;
-use crate::stack::{THREADS_AT_ONCE, Trimmer};
+use crate::stack::THREADS_AT_ONCE;
 use crate::support::panics::contain_panic;
 use crate::task::Task;
 use std::sync::atomic::Ordering::Relaxed;
@@ -68,8 +68,7 @@ impl MonitorWaker {
 pub(super) fn main(scheduler: &Arc<Scheduler>) {
     let waker = &scheduler.monitor;
     waker.thread.get_or_init(thread::current);
-    let mut records = Vec::new();
-    let (mut trimmer, mut balancer) = (Trimmer::new(), Balancer::default());
+    let (mut records, mut balancer) = (Vec::new(), Balancer::default());
     let (config, mut observer) = (&scheduler.config, scheduler.config.observer.lock().take());
     while !scheduler.has_ended() {
         let now = Deadline::now();
@@ -101,7 +100,7 @@ pub(super) fn main(scheduler: &Arc<Scheduler>) {
             shared.timers().fire(now);
         }
         scheduler.join_ended_threads();
-        trimmer.step(&scheduler.stacks, now);
+        scheduler.stacks.trim(now);
         if balancer.step(scheduler, &records, now) {
             thread::park_timeout(FAST_TICK);
         } else if seen.threadless.is_some() || !scheduler.is_asleep() {
@@ -112,7 +111,7 @@ pub(super) fn main(scheduler: &Arc<Scheduler>) {
             waker.asleep.prepare_to_sleep();
             if scheduler.is_asleep() && !scheduler.has_ended() {
                 scheduler.join_ended_threads();
-                sleep(&mut trimmer, scheduler);
+                sleep(scheduler);
             }
             waker.asleep.woke();
         }
@@ -124,17 +123,17 @@ pub(super) fn main(scheduler: &Arc<Scheduler>) {
         waker.asleep.prepare_to_sleep();
     }
     scheduler.join_ended_threads();
-    drop(trimmer.empty(&scheduler.stacks));
+    drop(scheduler.stacks.empty());
 }
 
-fn sleep(trimmer: &mut Trimmer, scheduler: &Scheduler) {
-    match trimmer.due(&scheduler.stacks) {
+fn sleep(scheduler: &Scheduler) {
+    match scheduler.stacks.trim_due() {
         Deadline::NEVER => {
             let _dormant = Dormant::begin();
             thread::park();
         }
         // The destructors of a pooled stack's thread-locals may yet wake a task.
-        due if dormant::park_idle(due.remaining()) => trimmer.hurry(),
+        due if dormant::park_idle(due.remaining()) => scheduler.stacks.hurry(),
         _ => {}
     }
 }

@@ -20,7 +20,6 @@ mod trimmer;
 
 pub(crate) use pool::{Cache, Pool, THREADS_AT_ONCE};
 pub(crate) use thread::EndedThread;
-pub(crate) use trimmer::Trimmer;
 
 use crate::support::fault::{self, Site};
 use crate::sys::{self, Descriptor, Mapping};

@@ -1,8 +1,9 @@
 //! Where stacks wait between tasks.
 //!
 //! A worker's [`Cache`] serves nearly every task, and overflows into the runtime's [`Pool`]. The
-//! [`Trimmer`](super::Trimmer) gives what is not needed back to the system.
+//! [`Trimmer`] gives what is not needed back to the system.
 
+use super::trimmer::Trimmer;
 use super::{Shape, Stack, descriptors};
 use crate::support::short_lock::ShortLock;
 use crate::sys::{Glibc, page_size};
@@ -10,7 +11,7 @@ use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 /// Stacks that a worker keeps to itself. Half move to or from the pool at a time.
 const CACHED: usize = 32;
@@ -52,6 +53,8 @@ pub(crate) struct Pool {
     /// Each worker's cached stacks. They are here so that a busy or sleeping worker's can be freed.
     /// Stacks move between the two under both locks, `classes` first, so that an exit misses none.
     caches: Box<[CachePadded<ShortLock<Vec<Stack>>>]>,
+    /// Locked before the others. Its first period begins at its first use.
+    pub(super) trimmer: LazyLock<Mutex<Trimmer>>,
 }
 
 impl Pool {
@@ -61,6 +64,7 @@ impl Pool {
             glibc,
             classes: Mutex::new(BTreeMap::new()),
             caches: (0..workers).map(|_| Default::default()).collect(),
+            trimmer: LazyLock::new(|| Mutex::new(Trimmer::new())),
         }
     }
 

@@ -8,6 +8,7 @@ use super::pool::THREADS_AT_ONCE;
 use super::{Pool, Stack};
 use crate::Deadline;
 use crate::sys::{self, Descriptor};
+use parking_lot::MutexGuard;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -25,7 +26,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// After freeing this many stacks it is worth asking for their tasks' heap pages too.
 const HEAP_TRIM_AFTER: usize = 1000;
 
-pub(crate) struct Trimmer {
+pub(super) struct Trimmer {
     to_retire: Vec<Stack>,
     /// Oldest first, with when each began.
     retiring: VecDeque<(Retirement, Instant)>,
@@ -35,8 +36,57 @@ pub(crate) struct Trimmer {
     period_ends: Deadline,
 }
 
+/// The trimmer is the pool's, so that an exit finds the stacks that it has taken.
+impl Pool {
+    /// Does some of the trimming that is due at `now`.
+    pub(crate) fn trim(&self, now: Deadline) {
+        self.trimmer.lock().step(self, now);
+    }
+
+    /// When [`trim`](Pool::trim) next has something to do.
+    pub(crate) fn trim_due(&self) -> Deadline {
+        self.trimmer.lock().due(self)
+    }
+
+    /// Ends the period at the next trim.
+    pub(crate) fn hurry(&self) {
+        self.trimmer.lock().period_ends = Deadline::PAST;
+    }
+
+    /// Takes every stack out, and waits until their descriptors have been retired.
+    pub(crate) fn empty(&self) -> Vec<Stack> {
+        let mut trimmer = self.trimmer.lock();
+        trimmer.to_retire.extend(self.drain());
+        while !trimmer.to_retire.is_empty() || !trimmer.retiring.is_empty() {
+            trimmer.retire_some(drop);
+            if trimmer.at_work() == 0 && !trimmer.retiring.is_empty() {
+                MutexGuard::unlocked(&mut trimmer, || sys::nap(STEP_TIME));
+            }
+        }
+        trimmer.to_free.drain(..).map(|(stack, _)| stack).collect()
+    }
+
+    /// Runs the destructors of the thread-locals that ended tasks have left, for a process that is
+    /// exiting. It gives up on one that takes long.
+    pub(crate) fn run_destructors(&self) {
+        let mut trimmer = self.trimmer.lock();
+        let taken = std::mem::take(&mut trimmer.to_retire);
+        for mut stack in taken.into_iter().chain(self.drain()) {
+            let descriptor = stack.0.descriptor.as_mut();
+            if descriptor.is_some_and(Descriptor::has_destructors) {
+                trimmer.to_retire.push(stack);
+            } else {
+                std::mem::forget(stack);
+            }
+        }
+        while !trimmer.to_retire.is_empty() || trimmer.at_work() > 0 {
+            trimmer.retire_some(drop);
+        }
+    }
+}
+
 impl Trimmer {
-    pub(crate) fn new() -> Trimmer {
+    pub(super) fn new() -> Trimmer {
         Trimmer {
             to_retire: Vec::new(),
             retiring: VecDeque::new(),
@@ -46,8 +96,7 @@ impl Trimmer {
         }
     }
 
-    /// Does some of the work that is due at `now`.
-    pub(crate) fn step(&mut self, pool: &Pool, now: Deadline) {
+    fn step(&mut self, pool: &Pool, now: Deadline) {
         if !self.is_busy() && now >= self.period_ends {
             self.period_ends = now.plus(PERIOD);
             let (warm, cold) = pool.take_surplus();
@@ -70,44 +119,6 @@ impl Trimmer {
             if std::mem::take(&mut self.freed) >= HEAP_TRIM_AFTER {
                 sys::release_free_heap();
             }
-        }
-    }
-
-    /// Ends the period at the next step.
-    pub(crate) fn hurry(&mut self) {
-        self.period_ends = Deadline::PAST;
-    }
-
-    /// Takes every stack out of `pool`, and waits until their descriptors have been retired.
-    pub(crate) fn empty(mut self, pool: &Pool) -> Vec<Stack> {
-        self.to_retire.extend(pool.drain());
-        while !self.to_retire.is_empty() || !self.retiring.is_empty() {
-            self.retire_some(drop);
-            if self.at_work() == 0 && !self.retiring.is_empty() {
-                crate::sys::nap(STEP_TIME);
-            }
-        }
-        self.to_free.into_iter().map(|(stack, _)| stack).collect()
-    }
-
-    /// Runs the destructors of the thread-locals that ended tasks have left in `pool`, for a process
-    /// that is exiting. It gives up on one that takes long.
-    pub(crate) fn run_destructors(pool: &Pool) {
-        let mut trimmer = Trimmer::new();
-        for mut stack in pool.drain() {
-            if stack
-                .0
-                .descriptor
-                .as_mut()
-                .is_some_and(Descriptor::has_destructors)
-            {
-                trimmer.to_retire.push(stack);
-            } else {
-                std::mem::forget(stack);
-            }
-        }
-        while !trimmer.to_retire.is_empty() || trimmer.at_work() > 0 {
-            trimmer.retire_some(drop);
         }
     }
 
@@ -180,8 +191,7 @@ impl Trimmer {
         }
     }
 
-    /// When the next step has something to do.
-    pub(crate) fn due(&self, pool: &Pool) -> Deadline {
+    fn due(&self, pool: &Pool) -> Deadline {
         if self.is_busy() || self.at_work() > 0 {
             Deadline::PAST
         } else if pool.has_warm() || !self.retiring.is_empty() {

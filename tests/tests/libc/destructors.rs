@@ -124,3 +124,28 @@ fn they_run_as_the_main_thread_exits_although_the_worker_has_been_busy_since() {
         assert_eq!(libc::WEXITSTATUS(wait()), 7);
     }));
 }
+
+#[test]
+fn they_run_as_the_main_thread_exits_in_the_middle_of_a_trim() {
+    const TASKS: usize = 24;
+    static BEGUN: AtomicUsize = AtomicUsize::new(0);
+    fn destroy() {
+        if BEGUN.fetch_add(1, SeqCst) + 1 == TASKS {
+            // SAFETY: it has no preconditions.
+            unsafe { libc::_exit(7) };
+        }
+        // Only a few run at once, so the rest are still waiting at the exit.
+        std::thread::sleep(SHORT * 2);
+    }
+    sapwood_tests::assert_passed(sapwood_tests::isolated(|| {
+        let (_, wait) = crate::fork(|| {
+            let builder = Config::OneWorker.builder().backend(Backend::Green);
+            let (runtime, all_started) = (builder.build().unwrap(), Barrier::new(TASKS));
+            let leave = |_| (LAST.set(Some(Last(Box::new(destroy)))), all_started.wait());
+            runtime.run(|| in_tasks(TASKS, leave));
+            until(|| BEGUN.load(SeqCst) > 0);
+            std::process::exit(0)
+        });
+        assert_eq!(libc::WEXITSTATUS(wait()), 7);
+    }));
+}

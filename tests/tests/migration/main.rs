@@ -5,6 +5,8 @@
 
 #![allow(unsafe_code)]
 
+mod allocator;
+
 use sapwood::thread;
 use sapwood::{Backend, Handle, Runtime, RuntimeBuilder, cancel, deadline, task_local};
 use sapwood_tests::{assert_passed, isolated_with, tcp_pair, until, until_parked, watch};

@@ -1,10 +1,14 @@
 //! Stack sizes, running out of stacks and threads, and giving memory back.
 
 use crate::{assert_mentions, is_green, parked, release, use_stack};
-use sapwood::{Backend, Handle, Runtime, thread};
+use sapwood::{Backend, Handle, Runtime, thread, vm};
 use sapwood_runtime::internal::fault::{self, Site};
+use sapwood_runtime::internal::on_worker_stack;
 use sapwood_tests::{Config, assert_passed, each_config, isolated, scenario, until, until_parked};
+use std::hint::black_box;
 use std::io::ErrorKind;
+use std::panic::{catch_unwind, resume_unwind};
+use std::time::Duration;
 
 scenario! {
     fn a_task_gets_the_stack_size_of_its_runtime() {
@@ -16,6 +20,32 @@ scenario! {
             let builder = thread::Builder::new().stack_size(size);
             builder.spawn(move || use_stack(used)).unwrap().join().unwrap();
         }
+    }
+
+    fn a_call_on_the_workers_stack_may_nest_wait_and_panic() {
+        let visit = || {
+            let own = vm::stack_bounds();
+            let is_on_own = || {
+                let local = 0;
+                own.contains(&black_box(&raw const local).addr())
+            };
+            for _ in 0..10 {
+                let outer = on_worker_stack(|| {
+                    let kept = black_box([7_u8; 1024]);
+                    on_worker_stack(|| use_stack(16 << 10));
+                    // If this let the other tasks run, they would come to the same place.
+                    thread::yield_now();
+                    thread::sleep(Duration::from_micros(50));
+                    assert_eq!(black_box(&kept), &[7; 1024]);
+                    is_on_own()
+                });
+                assert_eq!(outer, !is_green());
+                thread::yield_now();
+            }
+            let panicked = catch_unwind(|| on_worker_stack(|| resume_unwind(Box::new(()))));
+            assert!(panicked.is_err() && on_worker_stack(is_on_own) != is_green());
+        };
+        [(); 4].map(|()| thread::spawn(visit)).into_iter().for_each(|it| it.join().unwrap());
     }
 
     fn an_absurd_stack_size_is_refused() {

@@ -12,7 +12,7 @@ use crate::Deadline;
 use crate::reactor::Driver;
 use crate::reactor::simulated::Descriptors;
 use crate::simulation::{Settings, Simulation};
-use crate::stack::{Stack, Trimmer};
+use crate::stack::Stack;
 use crate::support::per_thread::{self, Entered};
 use crate::sys;
 use crate::task::{Common, overflow};
@@ -205,7 +205,7 @@ impl Drop for SimulatedWorker {
     fn drop(&mut self) {
         sys::simulate_calls(None);
         // Without their descriptors, so that no thread-local carries over to another run.
-        let stacks = Trimmer::new().empty(&self.worker.scheduler.stacks);
+        let stacks = self.worker.scheduler.stacks.empty();
         let mut kept = STACKS.lock();
         kept.extend(stacks);
         kept.truncate(STACKS_KEPT);
