@@ -149,9 +149,9 @@ pub fn trim_stack() {
     with_task(|task| task.frames.discard_unused_pages());
 }
 
-/// Calls `f` out of line, and on the stack of the caller's worker if it has one. That is in the cache, where
-/// the deep end of a task's own seldom is. `f` is for library code that is brief and does not ask where its stack
-/// is. If it waits, it blocks the worker.
+/// Calls `f` out of line, and on the stack of the caller's worker if a spare could stand in for that.
+/// That stack is in the cache, where the deep end of a task's own seldom is. `f` must be brief, and must not ask
+/// where its stack is. If it waits, it blocks the worker.
 #[inline(always)]
 pub fn on_worker_stack<R>(f: impl FnOnce() -> R + Send) -> R {
     with_task(|task| task.on_worker_stack(f))

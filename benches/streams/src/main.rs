@@ -169,7 +169,7 @@ fn wrk(server: &Server, cores: &str) -> Result<Figures> {
         .args([
             "-t1",
             "-c64",
-            "-d2s",
+            "-d1s",
             &format!("http://{}/ping", server.addr),
         ])
         .output()

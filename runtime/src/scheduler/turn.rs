@@ -17,7 +17,8 @@ impl Worker {
             world::enter();
         }
         let task = self.with_stack(self.claim(task)?)?;
-        // SAFETY: only a local runtime, whose tasks share thread-locals, asks more than its worker's phase.
+        // SAFETY: `goes_on` is a constant or an atomic load, but in a local runtime, whose tasks share
+        // their thread-locals.
         let unstarted = unsafe { task.resume(&self.carrier, self, goes_on) };
         member.set_running(0);
         self.queue_stream();

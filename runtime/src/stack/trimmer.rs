@@ -69,7 +69,8 @@ impl Pool {
     /// Runs the destructors of the thread-locals that ended tasks have left, for a process that is
     /// exiting. It gives up on one that takes long.
     pub(crate) fn run_destructors(&self) {
-        let mut trimmer = self.trimmer.lock();
+        // Not under the lock, which the monitor needs: a destructor may wait for a task that needs a spare.
+        let mut trimmer = std::mem::replace(&mut *self.trimmer.lock(), Trimmer::new());
         let taken = std::mem::take(&mut trimmer.to_retire);
         for mut stack in taken.into_iter().chain(self.drain()) {
             let descriptor = stack.0.descriptor.as_mut();

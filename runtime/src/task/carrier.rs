@@ -19,6 +19,8 @@ pub(crate) struct Carrier {
     pub(super) worker: u16,
     /// The address of the scheduler, which the worker keeps alive.
     pub(super) scheduler: usize,
+    /// A copy of the scheduler's.
+    pub(super) has_spares: bool,
     pub(super) cache: TaskCache,
     pub(crate) stacks: Cache,
     /// Set by a task that yields at a safepoint, for its worker to see.
@@ -47,6 +49,7 @@ impl Carrier {
             timers,
             worker: worker as u16,
             scheduler: std::ptr::from_ref(scheduler).addr(),
+            has_spares: scheduler.common().has_spares,
             cache: TaskCache::default(),
             stacks,
             preempted: Cell::new(false),

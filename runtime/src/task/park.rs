@@ -50,7 +50,7 @@ impl Parker {
 impl Task {
     /// If the calling task can hand its thread to another task, reads from its carrier.
     #[inline(always)]
-    fn with_carrier<R>(&self, read: impl FnOnce(&Carrier) -> R) -> Option<R> {
+    pub(super) fn with_carrier<R>(&self, read: impl FnOnce(&Carrier) -> R) -> Option<R> {
         if self.affinity.has_thread_to_itself() || self.vm.holds_thread() {
             return None;
         }

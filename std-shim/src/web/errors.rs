@@ -27,17 +27,13 @@ pub(super) fn client_gone() -> io::Error {
 }
 
 pub(super) fn write_timed_out() -> io::Error {
-    client_fault(
-        ErrorKind::TimedOut,
-        "the client has taken nothing for the write timeout",
-    )
+    let cause = "the client has taken nothing for the write timeout";
+    client_fault(ErrorKind::TimedOut, cause)
 }
 
 pub(super) fn body_cut_short() -> io::Error {
-    client_fault(
-        ErrorKind::UnexpectedEof,
-        "the client went away before the end of its request",
-    )
+    let cause = "the client went away before the end of its request";
+    client_fault(ErrorKind::UnexpectedEof, cause)
 }
 
 pub(super) fn body_malformed(cause: impl fmt::Display) -> io::Error {

@@ -223,3 +223,20 @@ fn the_environment_cannot_turn_migration_on() {
         run(pinned(), || assert!(!moves_when_busy()));
     }));
 }
+
+#[test]
+fn a_task_has_its_whole_stack_below_a_thread_local_that_is_aligned_to_many_pages() {
+    #[repr(align(65536))]
+    struct Aligned(Cell<u8>);
+    thread_local!(static ALIGNED: Aligned = const { Aligned(Cell::new(0)) });
+    run(by_default().stack_size(1 << 20), || {
+        let all_started = sapwood::sync::Barrier::new(64);
+        let check = || {
+            let address = ALIGNED.with(|it| std::hint::black_box(it.0.as_ptr()).addr());
+            all_started.wait();
+            assert_eq!(address % align_of::<Aligned>(), 0);
+            assert_eq!(sapwood::vm::stack_bounds().len(), 1 << 20);
+        };
+        thread::scope(|scope| (0..64).for_each(|_| _ = scope.spawn(check)));
+    });
+}

@@ -3,7 +3,7 @@
 use crate::{assert_mentions, is_green, parked, release, use_stack};
 use sapwood::{Backend, Handle, Runtime, thread, vm};
 use sapwood_runtime::internal::fault::{self, Site};
-use sapwood_runtime::internal::on_worker_stack;
+use sapwood_runtime::internal::{may_block, on_worker_stack};
 use sapwood_tests::{Config, assert_passed, each_config, isolated, scenario, until, until_parked};
 use std::hint::black_box;
 use std::io::ErrorKind;
@@ -24,7 +24,7 @@ scenario! {
 
     fn a_call_on_the_workers_stack_may_nest_wait_and_panic() {
         let visit = || {
-            let own = vm::stack_bounds();
+            let (own, leaves) = (vm::stack_bounds(), is_green() && may_block());
             let is_on_own = || {
                 let local = 0;
                 own.contains(&black_box(&raw const local).addr())
@@ -39,11 +39,11 @@ scenario! {
                     assert_eq!(black_box(&kept), &[7; 1024]);
                     is_on_own()
                 });
-                assert_eq!(outer, !is_green());
+                assert_eq!(outer, !leaves);
                 thread::yield_now();
             }
             let panicked = catch_unwind(|| on_worker_stack(|| resume_unwind(Box::new(()))));
-            assert!(panicked.is_err() && on_worker_stack(is_on_own) != is_green());
+            assert!(panicked.is_err() && on_worker_stack(is_on_own) != leaves);
         };
         [(); 4].map(|()| thread::spawn(visit)).into_iter().for_each(|it| it.join().unwrap());
     }

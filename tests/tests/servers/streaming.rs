@@ -469,3 +469,25 @@ impl Read for Counting<'_> {
         io::repeat(0).read(buf)
     }
 }
+
+scenario! {
+    fn a_responses_extensions_are_dropped_on_the_handlers_own_stack() {
+        #[derive(Clone)]
+        struct Guard(sapwood::channel::Sender<bool>);
+        impl Drop for Guard {
+            fn drop(&mut self) {
+                let here = std::hint::black_box(&raw const self).addr();
+                self.0.send(sapwood::vm::stack_bounds().contains(&here)).unwrap();
+            }
+        }
+        let (report, reports) = sapwood::channel::unbounded();
+        let site = Site::new(Protocol::Http1, |web| web, move |_, responder, _| {
+            let mut response = Response::new("");
+            response.extensions_mut().insert(Guard(report.clone()));
+            responder.send(response)
+        });
+        assert_eq!(site.call("GET", "/", &[]).status(), 200);
+        assert!(reports.recv().unwrap());
+        site.finish(());
+    }
+}

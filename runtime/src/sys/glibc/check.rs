@@ -30,9 +30,9 @@ pub(crate) struct Glibc {
     cancel_handling: usize,
     /// The offset of the rseq area from the thread pointer, if threads have one.
     rseq: Option<isize>,
-    /// The least memory that `pthread_create` accepts.
+    /// The least memory that `pthread_create` accepts, and a page for our header and the gap.
     least_memory: usize,
-    /// How much of the memory a descriptor keeps.
+    /// The most of the memory that a descriptor keeps.
     overhead: usize,
     /// See [`Glibc::gap_to_share_page`].
     gap: usize,
@@ -125,6 +125,8 @@ impl Glibc {
         let mut made = unsafe { self.make_descriptors([(mapping.start()..top, id)].into_iter()) }?;
         let (descriptor, mapping) = (made.remove(0), mem::ManuallyDrop::new(mapping));
         self.overhead = top - descriptor.stack_base();
+        // Elsewhere glibc may skip more to align the thread-locals, whose size is a multiple of that.
+        self.overhead += self.overhead.min(descriptor.alignment());
         self.gap = descriptor.gap_to_share_page();
 
         let destroyed = Arc::new(AtomicBool::new(false));
@@ -182,6 +184,7 @@ impl Glibc {
     }
 
     /// The memory that a descriptor needs above a stack of `stack_size` bytes, in whole pages.
+    /// One is for the gap.
     pub(crate) fn room_above(&self, stack_size: usize) -> usize {
         let to_be_accepted = self.least_memory.saturating_sub(stack_size);
         to_be_accepted

@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicU32, Ordering::*};
 use std::time::Duration;
 use std::{io, mem};
 
-/// What we keep about a descriptor, at the very top of its memory.
+/// What we keep about a descriptor, just above glibc's part.
 #[repr(C, align(64))]
 struct Header {
     /// Its thread pointer, and its copy of the runtime's thread-local.
@@ -192,6 +192,11 @@ impl Descriptor {
     #[inline]
     pub(crate) fn stack_base(&self) -> usize {
         self.header().stack_pointer.get() & !63
+    }
+
+    /// At least that of any thread-local in it.
+    pub(super) fn alignment(&self) -> usize {
+        1 << self.header().pointer.get().trailing_zeros()
     }
 
     /// Measures [`Glibc::gap_to_share_page`] on a descriptor that has none.

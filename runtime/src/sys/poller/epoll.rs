@@ -14,9 +14,8 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::time::Duration;
 
-/// Keys from here up are the poller's own: the alarm, the notifier, and `polling`'s timer.
-const ALARM: usize = usize::MAX - 2;
-const NOTIFIER: usize = ALARM + 1;
+/// Keys from here up are the poller's own: our eventfd and alarm, and `polling`'s timer.
+const OWN_KEYS: usize = usize::MAX - 1;
 
 /// A shorter sleep is expected to run to its end, unless events have been coming.
 const SHORT_SLEEP: Duration = Duration::from_millis(50);
@@ -27,8 +26,8 @@ pub(crate) struct Events {
     timed: portable::Events,
     /// Whether the last wait was ended by a descriptor's event, as the next is then likely to be.
     is_busy: bool,
-    /// The [`Limit::moment`] for which the alarm is set, until its event has been seen.
-    alarm: Option<u64>,
+    /// The [`Limit::moment`] for which the alarm was last set. It never rings before that.
+    alarm: u64,
 }
 
 impl Events {
@@ -37,7 +36,7 @@ impl Events {
             direct: Box::new([libc::epoll_event { events: 0, u64: 0 }; BATCH]),
             timed: portable::Events::new(),
             is_busy: false,
-            alarm: None,
+            alarm: u64::MAX,
         }
     }
 }
@@ -89,8 +88,8 @@ impl Poller {
             alarm,
             reports_half_close,
         };
-        for (fd, key) in [(&poller.notifier, NOTIFIER), (&poller.alarm, ALARM)] {
-            poller.control(libc::EPOLL_CTL_ADD, fd.as_raw_fd(), libc::EPOLLIN, key)?;
+        for fd in [&poller.notifier, &poller.alarm] {
+            poller.control(libc::EPOLL_CTL_ADD, fd.as_raw_fd(), libc::EPOLLIN, OWN_KEYS)?;
         }
         Ok(poller)
     }
@@ -141,19 +140,21 @@ impl Poller {
         mut report: impl FnMut(Event),
     ) -> io::Result<()> {
         let millis = if limit.left.is_zero() { 0 } else { -1 };
-        let is_served = events.alarm.is_some_and(|alarm| alarm <= limit.moment);
-        if millis != 0 && limit.left != Duration::MAX && !is_served {
+        let rings_in_time = || {
+            let early_by = limit.moment.checked_sub(events.alarm);
+            early_by.is_some_and(|nanos| Duration::from_nanos(nanos) < limit.left)
+        };
+        if millis != 0 && limit.left != Duration::MAX && !rings_in_time() {
             if limit.left < SHORT_SLEEP && !events.is_busy {
                 return self.epoll.wait(&mut events.timed, limit, |event| {
-                    events.alarm.take_if(|_| event.key == ALARM);
-                    if event.key < ALARM {
+                    if event.key < OWN_KEYS {
                         events.is_busy = true;
                         report(event);
                     }
                 });
             }
             self.set_alarm(limit.left)?;
-            events.alarm = Some(limit.moment);
+            events.alarm = limit.moment;
         }
         let (epoll, list) = (self.as_fd().as_raw_fd(), events.direct.as_mut_ptr());
         // SAFETY: `list` has room for BATCH events.
@@ -163,8 +164,7 @@ impl Poller {
             let (key, flags) = (event.u64 as usize, event.events as c_int);
             let broken = libc::EPOLLHUP | libc::EPOLLERR;
             let more_than_data = broken | libc::EPOLLRDHUP | libc::EPOLLPRI;
-            events.alarm.take_if(|_| key == ALARM);
-            if key < ALARM {
+            if key < OWN_KEYS {
                 events.is_busy = true;
                 report(Event {
                     key,

@@ -23,7 +23,7 @@ const BATCH: usize = 256;
 pub(crate) struct Limit {
     /// `Duration::MAX` is for ever.
     pub(crate) left: Duration,
-    /// The same as a point on the caller's clock, by which one wait's limit is compared with another's.
+    /// The same in nanoseconds on the caller's clock, by which one wait's limit is compared with another's.
     #[allow(dead_code, reason = "only the fast path has an alarm")]
     pub(crate) moment: u64,
 }

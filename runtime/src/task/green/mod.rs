@@ -305,8 +305,10 @@ impl Task {
     /// See [`on_worker_stack`](crate::internal::on_worker_stack). `self` is the current task.
     #[inline(always)]
     pub(crate) fn on_worker_stack<R>(&self, f: impl FnOnce() -> R + Send) -> R {
-        // A VM with hooks, or a sanitizer, knows where the task's stack is and must find it there.
-        let may_leave = self.can_switch() && !self.vm.has_hooks();
+        // A VM with hooks, or a sanitizer, knows where the task's stack is and must find it there. And if
+        // `f` does wait, the other tasks must be able to go on without this worker.
+        let others_go_on = self.with_carrier(|carrier| carrier.has_spares) == Some(true);
+        let may_leave = others_go_on && !self.affinity.is_bound() && !self.vm.has_hooks();
         let Some(yielder) = self.coroutine.yielder.get().filter(|_| may_leave) else {
             return out_of_line(f);
         };

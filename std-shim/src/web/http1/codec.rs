@@ -24,7 +24,7 @@ use http::HeaderMap;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use hyper::rt::ReadBufCursor;
 use hyper::server::conn::http1::{Builder, Connection};
-use sapwood_runtime::internal::{ShortLock, on_worker_stack};
+use sapwood_runtime::internal::{ShortLock, on_worker_stack, out_of_line};
 
 use crate::web::Response;
 use crate::web::read_buffer::ReadBuffer;
@@ -154,10 +154,15 @@ impl Codec {
     /// Has hyper deal with all that is on the desk. Its frames are most of what a request would touch of the
     /// connection's own stack, which is cold.
     pub(super) fn turn(&mut self) {
+        // hyper drops a response's extensions, and those are the program's own values.
+        let is_plain = (self.desk.lock().response.iter()).all(|it| it.extensions().is_empty());
         let poll = || Pin::new(&mut self.hyper).poll(&mut Context::from_waker(Waker::noop()));
-        if self.outcome.is_none()
-            && let Poll::Ready(outcome) = on_worker_stack(poll)
-        {
+        let polled = match self.outcome {
+            Some(_) => return,
+            None if is_plain => on_worker_stack(poll),
+            None => out_of_line(poll),
+        };
+        if let Poll::Ready(outcome) = polled {
             self.outcome = Some(outcome);
         }
     }
