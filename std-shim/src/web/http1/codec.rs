@@ -151,7 +151,7 @@ impl Codec {
         })
     }
 
-    /// Has hyper deal with all that is on the desk. Its frames are most of what a request would touch of the
+    /// Has hyper deal with all that is on the desk. Its frames are much of what a request would touch of the
     /// connection's own stack, which is cold.
     pub(super) fn turn(&mut self) {
         // hyper drops a response's extensions, and those are the program's own values.
