@@ -115,7 +115,7 @@ impl LocalWorker {
         let _member = self.prepare_to_run();
         self.worker.fire_timers();
         self.worker.take_injected();
-        self.worker.serve(|| !is_done());
+        self.worker.serve(|_| !is_done());
         Ok(())
     }
 

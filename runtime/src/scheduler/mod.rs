@@ -208,7 +208,7 @@ impl Scheduler {
     }
 
     /// Queues a task for its home if it is bound, and otherwise for whichever worker comes first.
-    #[inline(never)]
+    #[cold]
     fn inject(&self, task: Runnable) {
         if task.is_bound() {
             return self.remote(task.task().affinity.home()).send(task);

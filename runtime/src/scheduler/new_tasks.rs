@@ -67,7 +67,7 @@ impl Worker {
         Some(task)
     }
 
-    #[inline(never)]
+    #[cold]
     fn adopt(&self, task: Runnable) -> Option<Runnable> {
         let (scheduler, affinity) = (&*self.scheduler, &task.task().affinity);
         let is_pinned = affinity.kind() == Kind::Pinned;

@@ -10,13 +10,14 @@ use std::sync::atomic::Ordering::Relaxed;
 impl Worker {
     /// Gives `task` a turn, and while `goes_on` its successors too. Returns one that needs a stack first.
     #[inline(always)]
-    pub(super) fn run(&self, task: Runnable, goes_on: impl Fn() -> bool) -> Option<Runnable> {
+    pub(super) fn run(&self, task: Runnable, goes_on: impl Fn(&Self) -> bool) -> Option<Runnable> {
         let member = &self.remote.member;
         if member.must_stop() {
             world::leave();
             world::enter();
         }
         let task = self.with_stack(self.claim(task)?)?;
+        member.lower_preempt();
         // SAFETY: `goes_on` is a constant or an atomic load, but in a local runtime, whose tasks share
         // their thread-locals.
         let unstarted = unsafe { task.resume(&self.carrier, self, goes_on) };
@@ -37,7 +38,7 @@ impl Worker {
 
     #[inline(never)]
     pub(super) fn run_one(&self, task: Runnable) {
-        self.run(task, || false);
+        self.run(task, |_| false);
     }
 }
 
@@ -48,7 +49,6 @@ unsafe impl Relay for Worker {
     fn begin_turn(&self, task: &Runnable) {
         let (switches, member) = (&self.remote.switches, &self.remote.member);
         switches.store(switches.load(Relaxed) + 1, Relaxed);
-        member.lower_preempt();
         member.set_running(task.task().id().as_u64());
     }
 
@@ -64,9 +64,8 @@ unsafe impl Relay for Worker {
             self.children.set(0);
         }
         let has_chores = self.children.get() > 0
-            || self.carrier.preempted.get()
             || self.is_maintenance_due()
-            || self.remote.member.must_stop()
+            || self.remote.member.must_give_way()
             || !self.scheduler.injector.is_empty();
         // Whatever is done under a task's thread-locals counts as its turn. It can block as the task can,
         // as on the loader's lock, and the monitor must see that.

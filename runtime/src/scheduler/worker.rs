@@ -89,7 +89,7 @@ impl Worker {
             let _announced = scheduler.common.announce_thread();
             let _entered = worker.enter();
             while worker.stand_by() {
-                worker.serve(|| worker.is_active());
+                worker.serve(Worker::is_active);
             }
         });
         scheduler.awake.remove(index);
@@ -99,10 +99,10 @@ impl Worker {
 
     /// The worker's loop. It runs tasks, and waits for more, while `goes_on` and the runtime lasts.
     #[inline(always)]
-    pub(super) fn serve(&self, goes_on: impl Fn() -> bool) {
+    pub(super) fn serve(&self, goes_on: impl Fn(&Worker) -> bool) {
         let mut unstarted = None;
         let next = || self.pop().or_else(|| self.wait_for_work());
-        while let Some(task) = unstarted.or_else(|| goes_on().then(next).flatten()) {
+        while let Some(task) = unstarted.or_else(|| goes_on(self).then(next).flatten()) {
             unstarted = self.run(task, &goes_on);
         }
     }

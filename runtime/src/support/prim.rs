@@ -3,8 +3,7 @@
 //! A protocol file imports these and nothing else that synchronises. The model checker in
 //! `tests/loom` compiles the same files against its own `prim`, so it checks the code that ships.
 
-use crate::sys::nap;
-pub(crate) use crate::sys::on_kernel_thread;
+use crate::sys::{nap, on_kernel_thread};
 pub(crate) use parking_lot::Mutex;
 pub(crate) use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering, fence};
 use std::time::Duration;

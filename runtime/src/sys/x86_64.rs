@@ -1,6 +1,7 @@
 //! x86_64, System V ABI.
 
 use std::arch::asm;
+use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 
 /// The stack pointer and the callee-saved registers: rbx, rbp and r12 to r15.
 #[derive(Default)]
@@ -82,9 +83,7 @@ pub(super) fn thread_pointer() -> usize {
 #[inline(always)]
 pub(crate) fn prefetch(address: usize) {
     // SAFETY: a prefetch changes nothing and never faults.
-    unsafe {
-        asm!("prefetcht0 [{}]", in(reg) address, options(nostack, preserves_flags, readonly))
-    };
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::without_provenance(address)) };
 }
 
 /// The body of a naked C function of five word-sized parameters. It goes on in `$target`, which

@@ -81,14 +81,24 @@ impl Affinity {
         self.home.load(Relaxed) & HOLDS_KERNEL_MUTEX != 0
     }
 
-    /// Whether no other task may have the task's thread while it waits.
     #[inline]
-    pub(super) fn has_thread_to_itself(&self) -> bool {
-        self.kind == Kind::Thread || self.keeps_worker.load(Relaxed)
+    pub(super) fn keeps_worker(&self) -> bool {
+        self.keeps_worker.load(Relaxed)
     }
 }
 
 impl Task {
+    /// Whether any worker may run the task, and a spare would take over from one that is blocked.
+    #[inline]
+    pub(crate) fn is_replaceable(&self) -> bool {
+        !self.affinity.is_bound() && self.has_spares()
+    }
+
+    #[inline]
+    fn has_spares(&self) -> bool {
+        self.scheduler().is_some_and(|own| own.common().has_spares)
+    }
+
     /// Records whether the calling task holds a mutex whose owner the kernel knows.
     ///
     /// To the kernel, any other task on the same worker would own that mutex too. So the holder keeps
@@ -100,7 +110,6 @@ impl Task {
             kind,
             keeps_worker,
         } = &self.affinity;
-        let has_spares = self.scheduler().is_some_and(|own| own.common().has_spares);
         match holds {
             true => home.fetch_or(HOLDS_KERNEL_MUTEX, Relaxed),
             false => home.fetch_and(!HOLDS_KERNEL_MUTEX, Relaxed),
@@ -108,7 +117,7 @@ impl Task {
         // A task that has just been pinned from outside may not have reached its home yet.
         let is_away = Carrier::current_worker() != Some(self.affinity.home());
         keeps_worker.store(
-            holds && (is_away || (has_spares && *kind == Kind::Migrating)),
+            holds && (is_away || (self.has_spares() && *kind == Kind::Migrating)),
             Relaxed,
         );
     }

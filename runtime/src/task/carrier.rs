@@ -1,14 +1,14 @@
 //! What a green task needs from the thread that runs it.
 
 use super::cache::TaskCache;
-use super::current::with_task;
-use super::{Kind, Schedule, ThreadId};
-use crate::simulation;
+use super::current::{if_task, with_task};
+use super::{Kind, Schedule, Task, ThreadId};
 use crate::stack::Cache;
 use crate::support::per_thread::{PerThread, Word};
 use crate::timer::Timers;
+use crate::{simulation, sys};
 use std::cell::Cell;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 /// Task ids reserved at a time.
 const ID_BLOCK: u64 = 1024;
@@ -19,8 +19,6 @@ pub(crate) struct Carrier {
     pub(super) worker: u16,
     /// The address of the scheduler, which the worker keeps alive.
     pub(super) scheduler: usize,
-    /// A copy of the scheduler's.
-    pub(super) has_spares: bool,
     pub(super) cache: TaskCache,
     pub(crate) stacks: Cache,
     /// Set by a task that yields at a safepoint, for its worker to see.
@@ -44,12 +42,16 @@ impl Carrier {
         timers: Arc<Timers>,
         stacks: Cache,
     ) -> Arc<Carrier> {
+        extern "C" fn forked() {
+            if_task(Task::lose_carrier);
+        }
+        static WATCH: Once = Once::new();
+        WATCH.call_once(|| sys::in_forked_children(forked));
         let simulated_ids = simulation::with(|own| ThreadId::for_simulation(own.epoch.get()));
         Arc::new(Carrier {
             timers,
             worker: worker as u16,
             scheduler: std::ptr::from_ref(scheduler).addr(),
-            has_spares: scheduler.common().has_spares,
             cache: TaskCache::default(),
             stacks,
             preempted: Cell::new(false),

@@ -25,9 +25,7 @@ struct ExitGuard;
 
 impl Drop for ExitGuard {
     fn drop(&mut self) {
-        if !task_pointer().is_null() {
-            with_task(|task| mem::forget(task.vm.hold_thread()));
-        }
+        if_task(|task| mem::forget(task.vm.hold_thread()));
     }
 }
 
@@ -98,6 +96,13 @@ pub(crate) fn with_task<R>(f: impl FnOnce(&Arc<Task>) -> R) -> R {
     // SAFETY: the pointer is the running task's, which lives while any of its code is running or
     // suspended. The count is left as it was.
     f(&ManuallyDrop::new(unsafe { Arc::from_raw(pointer) }))
+}
+
+/// Calls `f` with the caller's task if it has one.
+pub(super) fn if_task(f: impl FnOnce(&Task)) {
+    if !task_pointer().is_null() {
+        with_task(|task| f(task));
+    }
 }
 
 /// Calls `f` with the caller's task if it has one. Safe in a signal handler, since it does not

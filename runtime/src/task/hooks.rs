@@ -155,7 +155,7 @@ impl Task {
     }
 
     /// Calls `switch`, which leaves the task's thread and returns on any, between the hooks.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn switch_with_hooks(&self, switch: impl FnOnce()) {
         let mut exceptions = Exceptions::default();
         self.run_hook(Hook::Suspend);
@@ -174,6 +174,7 @@ impl Task {
     }
 
     /// The yield of a task that has a thread to itself.
+    #[cold]
     pub(super) fn yield_thread(&self) {
         let hooks = self.hooks().filter(|_| self.vm.can_leave_world());
         self.as_if_suspended(|| {

@@ -194,10 +194,14 @@ impl Task {
 
     #[inline]
     pub(super) fn trace_if_asked(&self) {
-        if self.state.take(Mark::Trace)
-            && let Some(tracer) = TRACER.get()
-        {
-            tracer(self);
+        #[cold]
+        fn trace(task: &Task) {
+            if task.state.take(Mark::Trace) {
+                TRACER.get().inspect(|tracer| tracer(task));
+            }
+        }
+        if self.state.load().has(Mark::Trace) {
+            trace(self);
         }
     }
 

@@ -48,15 +48,7 @@ impl Parker {
 }
 
 impl Task {
-    /// If the calling task can hand its thread to another task, reads from its carrier.
-    #[inline(always)]
-    pub(super) fn with_carrier<R>(&self, read: impl FnOnce(&Carrier) -> R) -> Option<R> {
-        if self.affinity.has_thread_to_itself() || self.vm.holds_thread() {
-            return None;
-        }
-        Carrier::with_current(|carrier| carrier.map(|carrier| read(carrier)))
-    }
-
+    /// Whether the calling task can hand its thread to another.
     #[inline]
     pub(crate) fn can_switch(&self) -> bool {
         self.with_carrier(|_| ()).is_some()
@@ -122,16 +114,25 @@ impl Task {
 
     #[inline(always)]
     fn suspend(&self, why: Suspend) {
+        if self.vm.has_hooks() || self.vm.has_flag() || self.vm.is_in_native_call() {
+            self.suspend_for_vm(why);
+        } else {
+            self.switch(why);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn suspend_for_vm(&self, why: Suspend) {
         // A worker is inside the world whenever it is between tasks.
         let native = self.vm.is_in_native_call();
         if native {
             world::enter();
         }
-        if self.vm.has_hooks() || self.vm.has_flag() {
-            self.switch_with_hooks(move || self.switch(why));
-        } else {
-            self.switch(why);
-        }
+        self.switch_with_hooks(
+            #[inline(always)]
+            || self.switch(why),
+        );
         if native {
             world::leave();
         }
@@ -149,6 +150,7 @@ impl Task {
         self.budget.refill();
     }
 
+    #[cold]
     #[inline(never)]
     fn block(self: &Arc<Self>, deadline: Deadline, what: Option<WaitReason>) {
         if let Some(what) = what {
@@ -185,6 +187,7 @@ impl Task {
     }
 
     /// Finishes a wake that found the thread asleep.
+    #[cold]
     #[inline(never)]
     pub(super) fn unblock(&self) {
         self.count(Counter::RemoteWakes);

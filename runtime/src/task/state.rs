@@ -67,16 +67,7 @@ impl Snapshot {
     /// Whether the task waits and no wake is on its way.
     #[inline]
     pub(crate) fn is_parked(self) -> bool {
-        self.action() != WakeAction::Nothing
-    }
-
-    #[inline]
-    fn action(self) -> WakeAction {
-        match self.0 & WAKE_BITS {
-            PARKED => WakeAction::Schedule,
-            BLOCKED => WakeAction::Unblock,
-            _ => WakeAction::Nothing,
-        }
+        matches!(self.0 & WAKE_BITS, PARKED | BLOCKED)
     }
 }
 
@@ -96,12 +87,21 @@ impl State {
     #[inline]
     pub(crate) fn notify(&self, mark: Option<Mark>) -> WakeAction {
         let mark = mark.map_or(0, |mark| mark as u32);
-        let wake = |word| match Snapshot(word).is_parked() {
-            true => Some(word & !WAKE_BITS | mark),
-            false => Some(word | NOTIFIED | mark),
-        };
-        let (Ok(before) | Err(before)) = self.0.fetch_update(AcqRel, Relaxed, wake);
-        Snapshot(before).action()
+        let mut word = self.0.load(Relaxed);
+        loop {
+            let (action, new) = match word & WAKE_BITS {
+                PARKED => (WakeAction::Schedule, word - PARKED),
+                BLOCKED => (WakeAction::Unblock, word - BLOCKED),
+                _ => (WakeAction::Nothing, word | NOTIFIED),
+            };
+            match self
+                .0
+                .compare_exchange_weak(word, new | mark, AcqRel, Relaxed)
+            {
+                Ok(_) => return action,
+                Err(changed) => word = changed,
+            }
+        }
     }
 
     /// The task has left its stack. False if a wake came first: the caller must schedule it.

@@ -271,8 +271,5 @@ pub(crate) fn polled(answer: bool) -> bool {
 
 /// Whether a wake can leave the caller waiting for long, because no other worker could run it.
 pub(crate) fn may_be_held_up() -> bool {
-    with_task(|task| {
-        let has_spares = task.scheduler().is_some_and(|own| own.common().has_spares);
-        task.can_switch() && (task.affinity.is_bound() || !has_spares)
-    })
+    with_task(|task| task.can_switch() && !task.is_replaceable())
 }

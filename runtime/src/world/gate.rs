@@ -12,9 +12,7 @@
 //! it. Leaving mirrors this, so a collector that goes to sleep is always told.
 
 use crate::Deadline;
-use crate::support::prim::{
-    AtomicBool, AtomicU32, Ordering::*, SPINS, fence, on_kernel_thread, os,
-};
+use crate::support::prim::{AtomicBool, AtomicU32, Ordering::*, SPINS, fence, os};
 use std::collections::BTreeMap;
 use std::sync::atomic::{self, AtomicU64};
 use std::sync::{Arc, PoisonError};
@@ -106,6 +104,12 @@ impl Member {
         self.flag.load(Relaxed) & PREEMPT != 0
     }
 
+    /// Whether the flag is raised for any reason.
+    #[inline]
+    pub(crate) fn must_give_way(&self) -> bool {
+        self.flag.load(Relaxed) != 0
+    }
+
     /// Whether a collector is waiting for this member to leave.
     #[inline]
     pub(crate) fn must_stop(&self) -> bool {
@@ -138,8 +142,7 @@ impl Member {
     fn lower(&self, bit: u32) {
         if self.flag.load(Relaxed) & bit != 0 && self.flag.fetch_and(!bit, Relaxed) == bit {
             RAISED.fetch_sub(1, Relaxed);
-            // In a relay, a wait for the lock must not set the `errno` of the task that has given way.
-            on_kernel_thread(|| self.update_copy());
+            self.update_copy();
         }
     }
 }

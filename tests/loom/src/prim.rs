@@ -23,7 +23,3 @@ impl<T> Mutex<T> {
 
 /// Looking again adds only interleavings that the first look has too.
 pub(crate) const SPINS: usize = 1;
-
-pub(crate) fn on_kernel_thread<R>(f: impl FnOnce() -> R) -> R {
-    f()
-}

@@ -19,6 +19,10 @@ use std::sync::atomic::{AtomicU32, Ordering::*};
 use std::time::Duration;
 use std::{io, mem};
 
+/// The kernel may queue a new thread on a processor that is busy for milliseconds, and it looks for work
+/// for another only as that goes idle. So whoever waits for such a thread goes to sleep this often.
+const BRIEF_SLEEP: Duration = Duration::from_micros(50);
+
 /// What we keep about a descriptor, just above glibc's part.
 #[repr(C, align(64))]
 struct Header {
@@ -89,7 +93,7 @@ impl Glibc {
         // A handler of the program's must not run on a thread that is half gone.
         let started = with_signals_blocked(|| interpose::with_real_calls(start_all));
         for header in made.iter().rev().map(Descriptor::header) {
-            while !header.wait_for_exit(Duration::from_secs(1)) {}
+            while !header.wait_for_exit(BRIEF_SLEEP) {}
             if let Some(cpu) = NonNull::new(header.cpu.get()) {
                 /// Has `sched_getcpu`, and any other user of the area, ask the kernel.
                 const RSEQ_CPU_ID_REGISTRATION_FAILED: c_int = -2;
@@ -377,6 +381,7 @@ pub(crate) fn is_hollow() -> bool {
 }
 
 /// Calls `f` under the descriptor of the kernel thread that the caller is on. `f` must not park.
+#[cold]
 pub(crate) fn on_kernel_thread<R>(f: impl FnOnce() -> R) -> R {
     let Some(pointer) = worker_pointer() else {
         return out_of_line(f);

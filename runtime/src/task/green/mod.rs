@@ -70,6 +70,9 @@ unsafe impl corosensei::stack::Stack for Bounds {
 pub(super) struct Coroutine {
     /// Belongs to the task's own code.
     yielder: Cell<Option<ptr::NonNull<Yielder>>>,
+    /// Of the thread that resumed the task last. Belongs to the holder of the task's `Runnable`, and to
+    /// the task while it runs.
+    carrier: Cell<Option<ptr::NonNull<Carrier>>>,
     /// Belongs to the holder of the task's `Runnable`.
     inner: UnsafeCell<Option<ManuallyDrop<Inner>>>,
     /// Likewise. Present while `inner` is.
@@ -205,6 +208,7 @@ impl Runnable {
             task.affinity.kind() == Kind::Migrating || is_at_home,
             "a pinned task has left its worker"
         );
+        task.coroutine.carrier.set(Some(carrier.into()));
         // SAFETY: the task's one `Runnable` was just consumed, and no other exists before
         // `Parking::commit`.
         let inner = unsafe { &mut *task.coroutine.inner.get() }.as_mut();
@@ -289,6 +293,20 @@ impl Parking {
 }
 
 impl Task {
+    /// If the task can hand its thread to another, reads from its carrier. `self` is the current task.
+    #[inline(always)]
+    pub(super) fn with_carrier<R>(&self, read: impl FnOnce(&Carrier) -> R) -> Option<R> {
+        let carrier = self.coroutine.carrier.get()?;
+        let is_held = self.affinity.keeps_worker() || self.vm.holds_thread();
+        // SAFETY: whoever resumed the task borrows the carrier until the task gives way.
+        (!is_held).then(|| read(unsafe { carrier.as_ref() }))
+    }
+
+    /// For the current task in a forked child, where it is all that is left of its runtime.
+    pub(super) fn lose_carrier(&self) {
+        self.coroutine.carrier.set(None);
+    }
+
     /// Switches to the worker, and returns when the task is resumed. `self` is the current task.
     #[inline(always)]
     pub(super) fn switch_out(&self, why: Suspend) {
@@ -305,10 +323,8 @@ impl Task {
     /// See [`on_worker_stack`](crate::internal::on_worker_stack). `self` is the current task.
     #[inline(always)]
     pub(crate) fn on_worker_stack<R>(&self, f: impl FnOnce() -> R + Send) -> R {
-        // A VM with hooks, or a sanitizer, knows where the task's stack is and must find it there. And if
-        // `f` does wait, the other tasks must be able to go on without this worker.
-        let others_go_on = self.with_carrier(|carrier| carrier.has_spares) == Some(true);
-        let may_leave = others_go_on && !self.affinity.is_bound() && !self.vm.has_hooks();
+        // A VM with hooks, or a sanitizer, knows where the task's stack is and must find it there.
+        let may_leave = self.can_switch() && self.is_replaceable() && !self.vm.has_hooks();
         let Some(yielder) = self.coroutine.yielder.get().filter(|_| may_leave) else {
             return out_of_line(f);
         };

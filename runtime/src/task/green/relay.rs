@@ -47,20 +47,25 @@ impl Runnable {
     ///
     /// If the task has thread-locals of its own, `goes_on` keeps to the rule for a [`Relay`].
     #[inline(always)]
-    pub(crate) unsafe fn resume(
+    pub(crate) unsafe fn resume<W: Relay>(
         self,
         carrier: &Carrier,
-        worker: &impl Relay,
-        goes_on: impl Fn() -> bool,
+        worker: &W,
+        goes_on: impl Fn(&W) -> bool,
     ) -> Option<Runnable> {
         let mut baton = Baton {
-            worker,
             stacks: &carrier.stacks,
             kept: None,
             unstarted: None,
         };
         let last = if self.descriptor().is_none() {
-            baton.run(self, goes_on, |_| (), |task| task.resume_sharing(carrier))
+            baton.run(
+                self,
+                worker,
+                goes_on,
+                |_| (),
+                |task| task.resume_sharing(carrier),
+            )
         } else {
             let relay = |thread: &LentThread| {
                 let enter = |task: &Runnable| {
@@ -70,7 +75,7 @@ impl Runnable {
                     // is still under it.
                     unsafe { descriptor.enter(thread) };
                 };
-                baton.run(self, goes_on, enter, |task| {
+                baton.run(self, worker, goes_on, enter, |task| {
                     let outer = thread.replace_task(Arc::as_ptr(&task.0).cast());
                     let outcome = task.switch_in(carrier);
                     thread.replace_task(outer);
@@ -84,41 +89,41 @@ impl Runnable {
         baton.keep(None);
         match last {
             Some(Outcome::Finished(task)) => task.finish(|stack| carrier.stacks.give(stack)),
-            gave_way => baton.file(gave_way),
+            gave_way => file(worker, gave_way),
         }
         baton.unstarted
     }
 }
 
 /// What a relay carries from one turn to the next.
-struct Baton<'a, W> {
-    worker: &'a W,
+struct Baton<'a> {
     stacks: &'a Cache,
     /// The stack of the task that ended last.
     kept: Option<Stack>,
     unstarted: Option<Runnable>,
 }
 
-impl<W: Relay> Baton<'_, W> {
+impl Baton<'_> {
     /// The relay. Returns the last outcome, unless that has been dealt with.
     #[inline(always)]
-    fn run(
+    fn run<W: Relay>(
         &mut self,
         mut task: Runnable,
-        goes_on: impl Fn() -> bool,
+        worker: &W,
+        goes_on: impl Fn(&W) -> bool,
         enter: impl Fn(&Runnable),
         switch: impl Fn(Runnable) -> Outcome,
     ) -> Option<Outcome> {
         let mut last = None;
         loop {
-            self.worker.begin_turn(&task);
+            worker.begin_turn(&task);
             if !task.has_stack() {
                 task.give_stack(self.kept.take().expect("one was at hand"));
             }
             enter(&task);
-            self.file(last);
+            file(worker, last);
             let outcome = switch(task);
-            if !self.worker.end_turn(&outcome) {
+            if !worker.end_turn(&outcome) {
                 return Some(outcome);
             }
             last = match outcome {
@@ -129,7 +134,7 @@ impl<W: Relay> Baton<'_, W> {
                 Outcome::Finished(_) => return Some(outcome),
                 _ => Some(outcome),
             };
-            let Some(next) = goes_on().then(|| self.worker.successor()).flatten() else {
+            let Some(next) = goes_on(worker).then(|| worker.successor()).flatten() else {
                 return last;
             };
             if !next.has_stack() && !self.has_stack_for(&next) {
@@ -137,20 +142,6 @@ impl<W: Relay> Baton<'_, W> {
                 return last;
             }
             task = next;
-        }
-    }
-
-    /// Lets other threads have a task that has given way.
-    #[inline(always)]
-    fn file(&self, outcome: Option<Outcome>) {
-        match outcome {
-            Some(Outcome::Yielded(task)) => self.worker.requeue(task, true),
-            Some(Outcome::Parking(task) | Outcome::Joining(task)) => {
-                if let Some(woken) = task.commit() {
-                    self.worker.requeue(woken, false);
-                }
-            }
-            other => debug_assert!(other.is_none(), "a task that has ended is not filed"),
         }
     }
 
@@ -165,6 +156,20 @@ impl<W: Relay> Baton<'_, W> {
         if let Some(older) = std::mem::replace(&mut self.kept, stack) {
             self.stacks.give(older);
         }
+    }
+}
+
+/// Lets other threads have a task that has given way.
+#[inline(always)]
+fn file(worker: &impl Relay, outcome: Option<Outcome>) {
+    match outcome {
+        Some(Outcome::Yielded(task)) => worker.requeue(task, true),
+        Some(Outcome::Parking(task) | Outcome::Joining(task)) => {
+            if let Some(woken) = task.commit() {
+                worker.requeue(woken, false);
+            }
+        }
+        other => debug_assert!(other.is_none(), "a task that has ended is not filed"),
     }
 }
 
