@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use sapwood::serve::Shutdown;
 use sapwood::thread;
+use sapwood::web::http::header::CONTENT_TYPE;
 use sapwood::web::http::{HeaderValue, Request, StatusCode, Uri};
 use sapwood::web::{Bytes, RequestBody, Responder, Response, StreamingRequest};
 
@@ -26,7 +27,7 @@ pub fn route(request: StreamingRequest, responder: Responder) -> io::Result<()> 
         _ => drop(body),
     }
     let response = match (method, head.uri.path()) {
-        ("GET" | "HEAD", "/ping") => Response::new("pong".into()),
+        ("GET" | "HEAD", "/ping") => text(StatusCode::OK, "pong"),
         ("GET" | "HEAD", "/sleep") => sleep(&head.uri),
         ("GET" | "HEAD", "/events") => return events(&head.uri, responder),
         ("GET" | "HEAD", "/bytes") => return bytes(&head.uri, responder),
@@ -34,7 +35,7 @@ pub fn route(request: StreamingRequest, responder: Responder) -> io::Result<()> 
         (_, "/ping" | "/sleep" | "/events" | "/bytes") => only("GET, HEAD"),
         (_, "/ws") => only("GET"),
         (_, "/echo" | "/count") => only("POST"),
-        _ => failure(StatusCode::NOT_FOUND, ROUTES),
+        _ => text(StatusCode::NOT_FOUND, ROUTES),
     };
     // The head points into the connection's buffer, which can be used again once it is gone.
     drop(head);
@@ -44,12 +45,12 @@ pub fn route(request: StreamingRequest, responder: Responder) -> io::Result<()> 
 fn sleep(uri: &Uri) -> Response {
     let Some(ms) = number(uri, "ms", u64::MAX) else {
         let advice = "give whole milliseconds, as in /sleep?ms=100\n";
-        return failure(StatusCode::BAD_REQUEST, advice);
+        return text(StatusCode::BAD_REQUEST, advice);
     };
     // Unlike `sleep`, this ends when a drain that has run out cancels the task.
     match thread::try_sleep(Duration::from_millis(ms)) {
-        Ok(()) => Response::new(format!("slept {ms} ms").into()),
-        Err(_) => failure(StatusCode::SERVICE_UNAVAILABLE, "shutting down\n"),
+        Ok(()) => text(StatusCode::OK, format!("slept {ms} ms")),
+        Err(_) => text(StatusCode::SERVICE_UNAVAILABLE, "shutting down\n"),
     }
 }
 
@@ -64,7 +65,7 @@ fn events(uri: &Uri, responder: Responder) -> io::Result<()> {
             "give whole numbers, n up to {MAX_EVENTS} and ms up to {MAX_EVENT_GAP_MS}, \
              as in /events?n=3&ms=100\n"
         );
-        return responder.send(failure(StatusCode::BAD_REQUEST, advice));
+        return responder.send(text(StatusCode::BAD_REQUEST, advice));
     };
     let head = Response::builder()
         .header("content-type", "text/event-stream")
@@ -90,7 +91,7 @@ fn bytes(uri: &Uri, responder: Responder) -> io::Result<()> {
     static BLOCK: [u8; 1 << 20] = [b'x'; _];
     let Some(mut left) = number(uri, "n", MAX_BYTES) else {
         let advice = format!("give a whole number up to {MAX_BYTES}, as in /bytes?n=1000\n");
-        return responder.send(failure(StatusCode::BAD_REQUEST, advice));
+        return responder.send(text(StatusCode::BAD_REQUEST, advice));
     };
     let head = Response::builder()
         .header("content-type", "application/octet-stream")
@@ -109,7 +110,7 @@ fn count(mut body: RequestBody, responder: Responder) -> io::Result<()> {
         body.consume(length);
         total += length as u64;
     }
-    responder.send(Response::new(total.to_string()))
+    responder.send(text(StatusCode::OK, total.to_string()))
 }
 
 /// The query's value for `name`, if that is a whole number up to `max`.
@@ -120,14 +121,16 @@ fn number(uri: &Uri, name: &str, max: u64) -> Option<u64> {
 }
 
 fn only(methods: &'static str) -> Response {
-    let mut response = failure(StatusCode::METHOD_NOT_ALLOWED, "method not allowed\n");
+    let mut response = text(StatusCode::METHOD_NOT_ALLOWED, "method not allowed\n");
     let methods = HeaderValue::from_static(methods);
     response.headers_mut().insert("allow", methods);
     response
 }
 
-fn failure(status: StatusCode, text: impl Into<Bytes>) -> Response {
-    let mut response = Response::new(text.into());
+fn text(status: StatusCode, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(body.into());
+    let plain = HeaderValue::from_static("text/plain; charset=utf-8");
+    response.headers_mut().insert(CONTENT_TYPE, plain);
     *response.status_mut() = status;
     response
 }
