@@ -70,7 +70,7 @@ impl Worker {
             nap = was_futile.and_then(|busy| searches.nap_after(busy));
             if nap.is_none() {
                 was_called = self.sleep();
-                self.fire_timers();
+                self.polled_at.set(self.fire_timers());
             }
         };
         if scheduler.sleep.search_succeeded() && scheduler.has_stealable_work() {

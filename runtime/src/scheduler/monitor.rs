@@ -75,7 +75,6 @@ pub(super) fn main(scheduler: &Arc<Scheduler>) {
         records.resize_with(scheduler.remotes().count(), Record::default);
         for (remote, record) in scheduler.remotes().zip(&mut records) {
             record.update(remote, now);
-            remote.long_turns.store(record.has_long_turns, Relaxed);
             look_after(scheduler, remote, record, now);
         }
         let mut threadless = None;
@@ -139,10 +138,12 @@ fn sleep(scheduler: &Scheduler) {
 }
 
 fn look_after(scheduler: &Scheduler, remote: &Remote, record: &Record, now: Deadline) {
+    let (queues, own) = (&remote.queues, &remote.queues.ready.own);
     let is_overdue = record.is_stuck() && record.turn_length >= scheduler.config.time_slice;
     let is_computing = is_overdue && record.health == Health::Computing;
     let is_held = is_computing || record.health == Health::Blocked;
     remote.is_held.store(is_held, Relaxed);
+    queues.long_turns.store(record.has_long_turns, Relaxed);
     // Threads outside a stopped world may be waiting on this worker's poller.
     if record.is_stuck() || scheduler.gate.is_stopping() {
         // A local runtime's poller serves no other thread, and its host must see every notification.
@@ -157,7 +158,6 @@ fn look_after(scheduler: &Scheduler, remote: &Remote, record: &Record, now: Dead
     // With no other worker, the tasks would only lose their places in the queue.
     if record.is_stuck() && scheduler.has_peers() {
         // A task that is bound comes straight back.
-        let (queues, own) = (&remote.queues, &remote.queues.ready.own);
         let sent = (0..if is_held { own.len() } else { 0 }).map_while(|_| own.pop_oldest());
         for task in sent.chain(queues.next.take()) {
             scheduler.inject(task);

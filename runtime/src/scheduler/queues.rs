@@ -13,6 +13,7 @@ use super::queue::Queue;
 use crate::Deadline;
 use crate::task::green::{RunNext, Runnable};
 use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Long enough that two tasks which talk stay in the cache, and short enough that others barely wait.
 const STREAK: u32 = 31;
@@ -24,6 +25,8 @@ pub(super) struct Queues {
     pub(super) spawned: Queue,
     pub(super) ready: Halves,
     pub(super) yielded: Halves,
+    /// Set by the monitor while tasks here run long between switches.
+    pub(super) long_turns: AtomicBool,
 }
 
 /// A queue in two halves, which take turns.
@@ -113,8 +116,8 @@ impl Order {
 
     /// Long turns make every streak long, so there the queues take turns.
     #[inline(always)]
-    pub(super) fn pop(&self, queues: &Queues, has_long_turns: bool) -> Option<Runnable> {
-        let limit = if has_long_turns { 1 } else { STREAK };
+    pub(super) fn pop(&self, queues: &Queues) -> Option<Runnable> {
+        let limit = [STREAK, 1][usize::from(queues.long_turns.load(Relaxed))];
         let is_first_hand_off = !queues.next.is_empty() && self.next.0.get() == 0;
         if !is_first_hand_off && !self.unyielded.goes_on(limit) {
             if self.yielded_due.get().is_none_or(Deadline::has_passed) {
@@ -152,7 +155,7 @@ impl Order {
 
 #[cfg(test)]
 mod tests {
-    use super::{Deadline, Order, Queues, Runnable, STREAK};
+    use super::{Deadline, Order, Queues, Relaxed, Runnable, STREAK};
     use crate::task::current::with_task;
     use std::sync::Arc;
 
@@ -166,6 +169,7 @@ mod tests {
     /// queue has each turn.
     fn turns(order: &Order, filled: &str, has_long_turns: bool) -> String {
         let (queues, mut names) = (Queues::default(), Vec::new());
+        queues.long_turns.store(has_long_turns, Relaxed);
         let put = |name, task| match name {
             'n' => assert!(queues.next.replace(task).is_none()),
             's' => _ = queues.spawned.push(task),
@@ -177,7 +181,7 @@ mod tests {
             put(name, task);
         }
         let turn = |_| {
-            let task = order.pop(&queues, has_long_turns).unwrap();
+            let task = order.pop(&queues).unwrap();
             let is_its = |(id, _): &&(_, _)| *id == task.task().id();
             let name = names.iter().find(is_its).unwrap().1;
             put(name, task);

@@ -19,8 +19,6 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 pub(super) struct Remote {
     /// Tasks resumed so far.
     pub(super) switches: AtomicU64,
-    /// Set by the monitor while tasks here run long between switches.
-    pub(super) long_turns: AtomicBool,
     pub(super) member: Arc<Member>,
     pub(super) counters: Counters,
     pub(super) queues: Queues,
@@ -37,7 +35,6 @@ impl Remote {
     pub(super) fn new(driver: Arc<Driver>) -> Arc<Remote> {
         Arc::new(Remote {
             switches: AtomicU64::new(0),
-            long_turns: AtomicBool::new(false),
             member: Arc::default(),
             counters: Counters::default(),
             queues: Queues::default(),

@@ -77,8 +77,7 @@ unsafe impl Relay for Worker {
 
     #[inline(always)]
     fn successor(&self) -> Option<Runnable> {
-        // Turns are not long, or maintenance would have been due.
-        self.claim(self.order.pop(&self.remote.queues, false)?)
+        self.claim(self.order.pop(&self.remote.queues)?)
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@
 
 use super::phase::Phase;
 use super::queue::Queue;
-use super::queues::{Order, Queues};
+use super::queues::Order;
 use super::{Remote, Scheduler, idle, monitor};
 use crate::Deadline;
 use crate::reactor::Driver;
@@ -21,6 +21,7 @@ use std::time::Duration;
 const MAINTENANCE_EVERY: u64 = 64;
 /// The least time between polls while there are tasks to run, since each is a system call. Each task
 /// that is ready adds as much again, up to a tick, since what a poll finds would wait behind those.
+/// Where turns are long, it is also the least time between chores.
 const POLL_EVERY: Duration = Duration::from_micros(50);
 /// How long a spare that is not needed keeps its thread. Blocking calls tend to come in bursts.
 const STANDBY: Duration = Duration::from_secs(1);
@@ -35,7 +36,7 @@ pub(super) struct Worker {
     /// The tasks that the running one has spawned in this turn.
     pub(super) children: Cell<usize>,
     pub(super) is_first_turn: Cell<bool>,
-    polled_at: Cell<Deadline>,
+    pub(super) polled_at: Cell<Deadline>,
     oldest_due: Cell<Deadline>,
 }
 
@@ -109,8 +110,7 @@ impl Worker {
 
     #[inline(never)]
     pub(super) fn pop(&self) -> Option<Runnable> {
-        let has_long_turns = self.remote.long_turns.load(Relaxed);
-        self.order.pop(&self.remote.queues, has_long_turns)
+        self.order.pop(&self.remote.queues)
     }
 
     /// False for a spare that the monitor has stood down.
@@ -159,24 +159,23 @@ impl Worker {
     /// Queues a task that this worker has woken.
     #[inline]
     pub(super) fn schedule(&self, task: Runnable, route: Route) {
-        let scheduler = &*self.scheduler;
+        let (scheduler, queues) = (&*self.scheduler, &self.remote.queues);
         if task.is_bound() && task.task().affinity.home() != self.index {
             self.count(Counter::RemoteWakes);
             return scheduler.inject(task);
         }
         self.count(Counter::LocalWakes);
         // If the waker is likely to compute for long, an idle worker will run the task sooner.
-        let is_slow = self.remote.long_turns.load(Relaxed) && self.remote.member.running() != 0;
+        let is_slow = queues.long_turns.load(Relaxed) && self.remote.member.running() != 0;
         let shares = is_slow && !task.is_bound() && scheduler.sleep.any_idle();
-        let Queues { next, ready, .. } = &self.remote.queues;
         let behind = match route {
-            Route::ToWaker if !shares => next.replace(task),
+            Route::ToWaker if !shares => queues.next.replace(task),
             _ => Some(task),
         };
         // Out of line, so that the usual wake, which needs neither, has few registers to save.
         match behind {
-            Some(task) if task.is_bound() => _ = out_of_line(move || ready.own.push(task)),
-            Some(task) => out_of_line(move || self.offer(&ready.stealable, task)),
+            Some(task) if task.is_bound() => _ = out_of_line(move || queues.ready.own.push(task)),
+            Some(task) => out_of_line(move || self.offer(&queues.ready.stealable, task)),
             None => {}
         }
     }
@@ -192,10 +191,13 @@ impl Worker {
         }
     }
 
+    /// Long turns are worth a look at the clock after each.
     #[inline(always)]
     pub(super) fn is_maintenance_due(&self) -> bool {
         let switches = self.remote.switches.load(Relaxed);
-        switches.is_multiple_of(MAINTENANCE_EVERY) || self.remote.long_turns.load(Relaxed)
+        let due = || self.remote.driver.timers().recent_time().plus(POLL_EVERY);
+        switches.is_multiple_of(MAINTENANCE_EVERY)
+            || (self.remote.queues.long_turns.load(Relaxed) && due().has_passed())
     }
 
     /// Queues some of the tasks that other threads have submitted. Returns whether there were any.

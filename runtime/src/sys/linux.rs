@@ -211,7 +211,9 @@ impl ThreadProbe {
     /// Whether the thread waits in the kernel for something other than a processor. `None` without
     /// `/proc` or a free descriptor.
     pub(crate) fn is_blocked(self) -> Option<bool> {
-        Some(matches!(self.state()?, b'S' | b'D'))
+        // One whose clock moves is on a processor, and that is much cheaper to find out.
+        let is_running = self.cpu_time() != self.cpu_time();
+        Some(!is_running && matches!(self.state()?, b'S' | b'D'))
     }
 
     /// Like [`is_blocked`](ThreadProbe::is_blocked), but not for a wait that ends by itself, as one
