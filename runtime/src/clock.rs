@@ -28,6 +28,7 @@ impl Deadline {
     }
 
     /// The moment `duration` from now.
+    #[inline]
     pub fn after(duration: Duration) -> Deadline {
         Deadline::now().plus(duration)
     }
@@ -52,6 +53,7 @@ impl Deadline {
         self.0
     }
 
+    #[inline]
     pub(crate) fn plus(self, duration: Duration) -> Deadline {
         let nanos = u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX);
         Deadline(self.0.saturating_add(nanos))

@@ -149,6 +149,16 @@ pub fn trim_stack() {
     with_task(|task| task.frames.discard_unused_pages());
 }
 
+/// Starts loading the next `bytes` of the caller's stack into the cache. For a task that has waited
+/// behind many others, and is about to make a system call and then go that deep.
+#[inline]
+pub fn prefetch_stack(bytes: usize) {
+    let here = crate::sys::stack_pointer();
+    (0..bytes)
+        .step_by(64)
+        .for_each(|depth| crate::sys::prefetch(here.wrapping_sub(depth)));
+}
+
 /// Calls `f` out of line, and on the stack of the caller's worker if a spare could stand in for that.
 /// That stack is in the cache, where the deep end of a task's own seldom is. `f` must be brief, and must not ask
 /// where its stack is. If it waits, it blocks the worker.

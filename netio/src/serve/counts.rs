@@ -212,6 +212,7 @@ impl DrainState {
         self.notified.update(|notified| *notified = true);
     }
 
+    #[inline]
     pub(super) fn requested(&self) -> bool {
         self.requested.load(Ordering::Acquire)
     }

@@ -224,6 +224,7 @@ impl Driver {
     }
 
     /// Whether nobody will poll it again.
+    #[inline]
     pub(super) fn is_retired(&self) -> bool {
         self.timers.is_retired()
     }

@@ -232,7 +232,9 @@ impl Waiters {
 
     #[inline(always)]
     fn pop_into(&mut self, direction: usize, count: u32, wakers: &mut Wakers) {
-        self.queues[direction].pop_into(count, wakers);
+        if !self.queues[direction].is_empty() {
+            self.queues[direction].pop_into(count, wakers);
+        }
         if let Some(poller) = self.pollers[direction].take() {
             wakers.push(poller);
         }

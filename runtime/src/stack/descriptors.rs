@@ -65,8 +65,10 @@ impl Ids {
 /// Gives descriptors to the first of `stacks`, which have room for them, and to as many more as can
 /// get a thread. Returns how many that is.
 pub(super) fn make(glibc: &Glibc, stacks: &mut [Stack]) -> io::Result<usize> {
-    let mut ids = Ids::with(|ids| Vec::from_iter(stacks.iter().map(|_| ids.take())));
-    let are_few = Ids::with(|ids| ids.in_use() <= SHARING_A_PAGE);
+    let (mut ids, are_few) = Ids::with(|ids| {
+        let taken = Vec::from_iter(stacks.iter().map(|_| ids.take()));
+        (taken, ids.in_use() <= SHARING_A_PAGE)
+    });
     let gap = if are_few {
         glibc.gap_to_share_page()
     } else {

@@ -92,6 +92,7 @@ impl Timers {
         self.fire_until(Deadline::NEVER);
     }
 
+    #[inline]
     pub(crate) fn is_retired(&self) -> bool {
         self.retired.load(Acquire) || self.forks.is_inherited()
     }

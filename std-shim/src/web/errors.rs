@@ -37,10 +37,8 @@ pub(super) fn body_cut_short() -> io::Error {
 }
 
 pub(super) fn body_malformed(cause: impl fmt::Display) -> io::Error {
-    client_fault(
-        ErrorKind::InvalidData,
-        format!("the request's body is malformed: {cause}"),
-    )
+    let cause = format!("the request's body is malformed: {cause}");
+    client_fault(ErrorKind::InvalidData, cause)
 }
 
 pub(super) fn body_discarded() -> io::Error {

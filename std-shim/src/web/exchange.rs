@@ -142,17 +142,12 @@ pub(super) fn run(
 
 #[cold]
 fn report(service: &Service, error: &io::Error) {
-    match &service.on_error {
-        Some(hook) => _ = panic::catch_unwind(AssertUnwindSafe(|| hook(error))),
+    let Some(hook) = &service.on_error else {
         // Quoted, since it may have a client's text in it.
-        None => {
-            _ = writeln!(
-                stderr(),
-                "sapwood: a handler failed: {:?}",
-                error.to_string()
-            )
-        }
-    }
+        let text = error.to_string();
+        return drop(writeln!(stderr(), "sapwood: a handler failed: {text:?}"));
+    };
+    let _ = panic::catch_unwind(AssertUnwindSafe(|| hook(error)));
 }
 
 impl Exchange<'_> {

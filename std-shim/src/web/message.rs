@@ -77,11 +77,11 @@ fn target_suits_method(head: &Parts) -> bool {
 
 /// RFC 9112, section 3.2, and RFC 9113, section 8.3.1.
 fn check_host(head: &mut Parts) -> Result<(), StatusCode> {
-    let mut fields = head.headers.get_all(HOST).iter();
+    let mut fields = lines(&head.headers, HOST);
     let field = fields.next().map(HeaderValue::to_str).transpose();
     let field = field.map_err(|_| StatusCode::BAD_REQUEST)?;
     let target = head.uri.authority().map(|authority| authority.as_str());
-    require(fields.next().is_none() && field.is_none_or(is_host_and_port))?;
+    require(fields.count() == 0 && field.is_none_or(is_host_and_port))?;
     require(target.is_none_or(|target| is_host_and_port(target) && !target.starts_with(':')))?;
 
     match (head.version, target, field) {
@@ -138,10 +138,14 @@ fn check_transfer_codings(fields: &HeaderMap) -> Result<(), StatusCode> {
     require(count <= 1)
 }
 
+/// The values of the lines with this name. A head has so few that a search costs less than a hash.
+fn lines(fields: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &HeaderValue> {
+    (fields.iter()).filter_map(move |(other, value)| (*other == name).then_some(value))
+}
+
 /// The members of a comma-separated list, which may span several lines of the same name.
 fn list_items(fields: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
-    let lines = fields.get_all(name).into_iter();
-    lines
+    lines(fields, name)
         .flat_map(|line| line.as_bytes().split(|&byte| byte == b','))
         .map(<[u8]>::trim_ascii)
         .filter(|item| !item.is_empty())
@@ -207,10 +211,10 @@ pub(super) fn normalize_response(response: &mut Response, is_head: bool) {
         StatusCode::NOT_MODIFIED => true,
         _ => is_head && response.body().is_empty(),
     };
-    if !keeps_length {
-        response.headers_mut().remove(CONTENT_LENGTH);
+    let is_wrong = |it: &&_| *it == TRANSFER_ENCODING || (*it == CONTENT_LENGTH && !keeps_length);
+    while let Some(name) = response.headers().keys().find(is_wrong).cloned() {
+        response.headers_mut().remove(name);
     }
-    response.headers_mut().remove(TRANSFER_ENCODING);
     if !allows_body(status) {
         response.body_mut().clear();
     }

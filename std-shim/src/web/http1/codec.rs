@@ -17,17 +17,18 @@ use std::convert::Infallible;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 
 use bytes::Buf;
 use http::HeaderMap;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use hyper::rt::ReadBufCursor;
 use hyper::server::conn::http1::{Builder, Connection};
-use sapwood_runtime::internal::{ShortLock, on_worker_stack, out_of_line};
+use sapwood_runtime::internal::{ShortLock, on_worker_stack};
 
 use crate::web::Response;
 use crate::web::read_buffer::ReadBuffer;
+use crate::web::service::poll_once;
 use crate::web::transport::Transport;
 
 /// hyper's buffer doubles, and never shrinks, once a read fills it.
@@ -156,11 +157,11 @@ impl Codec {
     pub(super) fn turn(&mut self) {
         // hyper drops a response's extensions, and those are the program's own values.
         let is_plain = (self.desk.lock().response.iter()).all(|it| it.extensions().is_empty());
-        let poll = || Pin::new(&mut self.hyper).poll(&mut Context::from_waker(Waker::noop()));
+        let mut poll = || poll_once(|cx| Pin::new(&mut self.hyper).poll(cx));
         let polled = match self.outcome {
             Some(_) => return,
             None if is_plain => on_worker_stack(poll),
-            None => out_of_line(poll),
+            None => poll(),
         };
         if let Poll::Ready(outcome) = polled {
             self.outcome = Some(outcome);

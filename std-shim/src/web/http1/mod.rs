@@ -11,6 +11,8 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use sapwood_runtime::internal::prefetch_stack;
+
 pub(super) use self::codec::Codec;
 use self::codec::Extent;
 use super::departure::Watched;
@@ -20,6 +22,9 @@ use super::transport::{IN_TRANSIT, Transport};
 use crate::future::block_on_within;
 use crate::serve::{Ending, Requested};
 use crate::{Deadline, cancel};
+
+/// About what a request with a brief handler uses of its connection's stack.
+const REQUEST_FRAMES: usize = 4 << 10;
 
 /// What the connection is waiting for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -83,6 +88,7 @@ impl Connection<'_> {
     /// Answers requests, which may park, for as long as they have arrived.
     #[inline(never)]
     fn poll(&mut self, cx: &mut Context) -> Poll<Ending> {
+        prefetch_stack(REQUEST_FRAMES);
         let service = self.link.service;
         let new = || Codec::new(service.read_buffer.clone(), service.limits.head_bytes);
         let mut codec = (self.codec.take().or_else(|| service.codecs.take())).unwrap_or_else(new);
