@@ -51,7 +51,9 @@ impl Scheduler {
         let candidates = candidates(task.id().as_u64(), self.config.workers);
         let load = |&worker: &usize| {
             let remote = self.remote(worker);
-            (remote.is_held.load(Relaxed), remote.life.residents())
+            // The monitor's word may be a tick old.
+            let is_held = remote.is_held.load(Relaxed) && remote.member.running() != 0;
+            (is_held, remote.life.residents())
         };
         candidates.into_iter().min_by_key(load).unwrap_or_default()
     }
