@@ -79,13 +79,8 @@ impl LocalWorker {
         let context = per_thread::enter(Some(self.context.clone()));
         let exceptions = scheduler.common.set_exceptions_aside();
         let (panics, worker) = (SetAside::take(), self.worker.enter());
-        Ok((
-            panics,
-            worker,
-            context,
-            exceptions,
-            scopeguard::guard((), |()| self.pause()),
-        ))
+        let pause = scopeguard::guard((), |()| self.pause());
+        Ok((panics, worker, context, exceptions, pause))
     }
 
     fn pause(&self) {

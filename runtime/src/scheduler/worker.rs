@@ -37,6 +37,7 @@ pub(super) struct Worker {
     pub(super) children: Cell<usize>,
     pub(super) is_first_turn: Cell<bool>,
     pub(super) polled_at: Cell<Deadline>,
+    maintenance_due: Cell<Deadline>,
     oldest_due: Cell<Deadline>,
 }
 
@@ -67,6 +68,7 @@ impl Worker {
             children: Cell::new(0),
             is_first_turn: Cell::new(false),
             polled_at: Cell::new(Deadline::PAST),
+            maintenance_due: Cell::new(Deadline::PAST),
             oldest_due: Cell::new(Deadline::PAST),
         })
     }
@@ -195,9 +197,9 @@ impl Worker {
     #[inline(always)]
     pub(super) fn is_maintenance_due(&self) -> bool {
         let switches = self.remote.switches.load(Relaxed);
-        let due = || self.remote.driver.timers().recent_time().plus(POLL_EVERY);
+        let are_long = || self.remote.queues.long_turns.load(Relaxed);
         switches.is_multiple_of(MAINTENANCE_EVERY)
-            || (self.remote.queues.long_turns.load(Relaxed) && due().has_passed())
+            || (are_long() && self.maintenance_due.get().has_passed())
     }
 
     /// Queues some of the tasks that other threads have submitted. Returns whether there were any.
@@ -209,6 +211,7 @@ impl Worker {
     #[inline(never)]
     pub(super) fn maintenance(&self) {
         let (now, queues) = (self.fire_timers(), &self.remote.queues);
+        self.maintenance_due.set(now.plus(POLL_EVERY));
         let ready = (queues.ready.own.len() + queues.ready.stealable.len()) as u32;
         if now.since(self.polled_at.get()) >= monitor::TICK.min(POLL_EVERY * (1 + ready)) {
             self.poll(now);

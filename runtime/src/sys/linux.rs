@@ -208,8 +208,8 @@ impl ThreadProbe {
         (result == 0).then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
     }
 
-    /// Whether the thread waits in the kernel for something other than a processor. `None` without
-    /// `/proc` or a free descriptor.
+    /// Whether the thread waits in the kernel for something other than a processor. `None` if that takes
+    /// `/proc` to tell, and it cannot be read.
     pub(crate) fn is_blocked(self) -> Option<bool> {
         // One whose clock moves is on a processor, and that is much cheaper to find out.
         let is_running = self.cpu_time() != self.cpu_time();

@@ -1,6 +1,6 @@
 //! No task starves the others. Each test hangs, and so fails, if one does.
 
-use crate::{Flag, SHORT, is_green, parked, release};
+use crate::{Flag, LONG, SHORT, is_green, parked, release};
 use sapwood::reactor::{Interest, wait_ready};
 use sapwood::{Backend, Deadline, Handle, thread};
 use sapwood_tests::{Config, scenario, until, until_parked};
@@ -128,6 +128,29 @@ fn a_task_waits_for_few_rounds_of_a_pair_that_wake_each_other() {
             let longest = builder.build().unwrap().run(longest_wait);
             assert!(longest < 200, "{config:?}: it waited for {longest} rounds");
         }
+    });
+}
+
+/// Nobody else polls for a local runtime.
+#[test]
+fn a_reader_waits_for_few_time_slices_of_a_loop() {
+    sapwood_tests::watch(|| {
+        crate::local::local().run(|| {
+            // The poll after every 64th turn cannot be in time for all of them.
+            for _ in 0..3 {
+                let (reader, mut writer) = std::io::pipe().unwrap();
+                let reading = thread::spawn(move || wait_ready(&reader, Interest::Read, LONG));
+                until_parked(reading.thread());
+                writer.write_all(b"x").unwrap();
+                let slices = || Handle::current().stats().preemptions;
+                let before = slices();
+                while !reading.is_finished() {
+                    sapwood::vm::safepoint();
+                }
+                assert!(slices() - before < 8);
+                reading.join().unwrap().unwrap();
+            }
+        });
     });
 }
 
