@@ -10,10 +10,10 @@
 //! pointer in assembly.
 
 use super::{HandlerPointer, arch::thread_pointer, os::is_in_program};
+use crossbeam_utils::atomic::AtomicCell;
 use std::cell::Cell;
 use std::ptr;
-use std::sync::Once;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 
 /// One word of a thread's state, named for the type that it points to.
 #[derive(Clone, Copy)]
@@ -54,6 +54,9 @@ thread_local! {
 /// The distance from any thread pointer to its `STATE`, or zero. ELF fixes that for the thread-locals
 /// of the program itself, but not for those of a library that it loads.
 static OFFSET: AtomicUsize = AtomicUsize::new(0);
+
+/// What a forked child calls as soon as its state has been cleared.
+pub(crate) static AFTER_FORK: AtomicCell<fn()> = AtomicCell::new(|| ());
 
 impl ThreadState {
     /// The state of the worker, if this is a task's copy, and the caller runs under it.
@@ -103,14 +106,17 @@ pub(crate) fn load(word: Word) -> *const () {
 /// Sets the calling thread's value of `word`, and returns the previous one.
 #[inline(never)]
 pub(crate) fn replace(word: Word, value: *const ()) -> *const () {
-    static FIRST_USE: Once = Once::new();
-    FIRST_USE.call_once(|| {
+    // A `Once` that a new worker is in as the program forks would never end in the child. Doing this
+    // twice is harmless.
+    static IS_SET_UP: AtomicBool = AtomicBool::new(false);
+    if !IS_SET_UP.load(Acquire) {
         super::in_forked_children(clear_after_fork);
-        if is_in_program((&raw const FIRST_USE).addr()) {
+        if is_in_program((&raw const IS_SET_UP).addr()) {
             let state = STATE.with(ptr::from_ref).expose_provenance();
             OFFSET.store(state.wrapping_sub(thread_pointer()), Relaxed);
         }
-    });
+        IS_SET_UP.store(true, Release);
+    }
     STATE.with(|state| state.word(word as usize).replace(value))
 }
 
@@ -142,4 +148,5 @@ extern "C" fn clear_after_fork() {
         state.worker.set(ptr::null());
         state.words[Word::Task as usize].set(task);
     });
+    AFTER_FORK.load()();
 }

@@ -3,12 +3,13 @@
 use super::cache::TaskCache;
 use super::current::{if_task, with_task};
 use super::{Kind, Schedule, Task, ThreadId};
+use crate::simulation;
 use crate::stack::Cache;
 use crate::support::per_thread::{PerThread, Word};
+use crate::sys::thread_state;
 use crate::timer::Timers;
-use crate::{simulation, sys};
 use std::cell::Cell;
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 
 /// Task ids reserved at a time.
 const ID_BLOCK: u64 = 1024;
@@ -42,11 +43,7 @@ impl Carrier {
         timers: Arc<Timers>,
         stacks: Cache,
     ) -> Arc<Carrier> {
-        extern "C" fn forked() {
-            if_task(Task::lose_carrier);
-        }
-        static WATCH: Once = Once::new();
-        WATCH.call_once(|| sys::in_forked_children(forked));
+        thread_state::AFTER_FORK.store(|| if_task(Task::lose_carrier));
         let simulated_ids = simulation::with(|own| ThreadId::for_simulation(own.epoch.get()));
         Arc::new(Carrier {
             timers,

@@ -53,6 +53,19 @@ each_config! {
         }));
     }
 
+    fn a_handler_of_the_programs_can_wait_in_the_child_of_a_task(config) {
+        extern "C" fn wait() {
+            thread::sleep(SHORT);
+        }
+        assert_passed(isolated(|| {
+            // After Sapwood's first use, and before its first runtime.
+            drop(thread::current());
+            // SAFETY: the handler is a safe function.
+            assert_eq!(unsafe { libc::pthread_atfork(None, None, Some(wait)) }, 0);
+            config.run(|| in_a_fork(work));
+        }));
+    }
+
     fn no_descriptor_leaks_through_exec(config) {
         let descriptors = || Command::new("ls").arg("/dev/fd/").output().unwrap().stdout;
         assert_passed(isolated(|| {
