@@ -27,6 +27,7 @@ use crate::WaitError;
 use crate::simulation::Witness;
 use crate::support::fault;
 use crate::support::short_lock::ShortLock;
+use crate::sys::thread_state::out_of_line;
 use crate::wait::{self, Wait};
 use crate::wait_queue::{Ticket, WaitQueue, Wakers};
 
@@ -74,6 +75,15 @@ impl<T> Entry<T> {
     }
 }
 
+/// Pops the first waiter whose operation the caller may complete.
+#[inline(always)]
+fn pop_partner<T>(queue: &mut WaitQueue<Entry<T>>) -> Option<(Waker, &mut Entry<T>)> {
+    if queue.is_empty() {
+        return None;
+    }
+    out_of_line(|| queue.pop_until(Entry::claim))
+}
+
 /// In declaration order, so that what changes with each value lies beside the lock.
 #[repr(C)]
 struct State<T> {
@@ -107,7 +117,7 @@ impl<T> State<T> {
             value,
             select: None,
         };
-        Place::Queue(self.queue(side).push(wait::waker(), entry))
+        Place::Queue(out_of_line(|| self.queue(side).push(wait::waker(), entry)))
     }
 
     /// Sends without waiting. Returns the receiver to wake.
@@ -118,7 +128,7 @@ impl<T> State<T> {
             Err(TrySendError::Disconnected(value))
         } else if self.slot.is_waiting() {
             Ok(Some(self.slot.serve(Some(value))))
-        } else if let Some((waker, receiver)) = self.receivers.pop_until(Entry::claim) {
+        } else if let Some((waker, receiver)) = pop_partner(&mut self.receivers) {
             receiver.value = Some(value);
             Ok(Some(waker))
         } else if self.buffer.len() < self.capacity {
@@ -134,7 +144,7 @@ impl<T> State<T> {
     fn get(&mut self) -> Result<(T, Option<Waker>), TryRecvError> {
         self.witness.receiving();
         let oldest = self.buffer.pop_front();
-        let (waker, offered) = match self.senders.pop_until(Entry::claim) {
+        let (waker, offered) = match pop_partner(&mut self.senders) {
             Some((waker, sender)) => (Some(waker), sender.value.take()),
             None => (None, None),
         };
@@ -145,7 +155,7 @@ impl<T> State<T> {
             }
             (Some(value), None) | (None, Some(value)) => {
                 if self.buffer.is_empty() && self.buffer.capacity() > self.retained {
-                    self.buffer.shrink_to(self.retained);
+                    out_of_line(|| self.buffer.shrink_to(self.retained));
                 }
                 Ok((value, waker))
             }
@@ -263,6 +273,7 @@ impl<T> Exchange<T> {
         }
     }
 
+    #[inline(always)]
     fn send_or_queue(&self, value: T) -> Begun<(), T> {
         let mut state = self.state.lock();
         match state.put(value) {
@@ -290,6 +301,7 @@ impl<T> Exchange<T> {
         }
     }
 
+    #[inline(always)]
     fn recv_or_queue(&self) -> Begun<T, ()> {
         let mut state = self.state.lock();
         match state.get() {
@@ -383,7 +395,7 @@ impl<T> Exchange<T> {
             waiters.push(state.slot.serve(None));
         }
         for side in [Side::Send, Side::Recv] {
-            while let Some((waker, _)) = state.queue(side).pop_until(Entry::claim) {
+            while let Some((waker, _)) = pop_partner(state.queue(side)) {
                 waiters.push(waker);
             }
         }

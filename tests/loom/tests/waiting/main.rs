@@ -46,6 +46,14 @@ mod support {
     }
 }
 
+mod sys {
+    pub(crate) mod thread_state {
+        pub(crate) fn out_of_line<R>(f: impl FnOnce() -> R) -> R {
+            f()
+        }
+    }
+}
+
 mod reactor {
     pub(crate) use crate::wait::wake_after;
 }
