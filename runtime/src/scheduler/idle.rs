@@ -10,16 +10,17 @@ use crate::world;
 use std::cell::Cell;
 use std::time::Duration;
 
-/// A theft that yields less work than this was not worth making. It is about three times what it costs
+/// A theft that yields less work than this was not worth making. It is a little more than it costs
 /// to wake a core, move a task's stack to it and let it sleep again.
-const WORTH_STEALING: Duration = Duration::from_micros(100);
+const WORTH_STEALING: Duration = Duration::from_micros(50);
 
 /// A theft of this many tasks shows a backlog, which is worth sharing however brief they are.
 const BACKLOG: usize = 8;
 
 /// The nap before a search, by how many in a row have not been worth their cost. The worker counts
-/// as searching meanwhile, so a stream of tiny tasks does not pay for a wake each.
-const NAP_MICROS: [u64; 7] = [0, 0, 0, 128, 256, 512, 1024];
+/// as searching meanwhile, so a stream of tiny tasks does not pay for a wake each. Where thefts pay on
+/// average, a few in a row fail by chance.
+const NAP_MICROS: [u64; 10] = [0, 0, 0, 0, 0, 0, 128, 256, 512, 1024];
 
 /// What a worker has learnt about whether stealing pays.
 #[derive(Default)]
@@ -141,12 +142,12 @@ mod tests {
     use super::{Duration, Searches, WORTH_STEALING};
 
     #[test]
-    fn a_worker_naps_ever_longer_after_three_futile_searches_until_one_pays() {
+    fn a_worker_naps_ever_longer_after_six_futile_searches_until_one_pays() {
         let searches = Searches::default();
         let micros = |busy| searches.nap_after(busy).map(|nap| nap.as_micros());
-        let naps = [WORTH_STEALING / 2; 7].map(micros);
-        assert_eq!(naps[..4], [None, None, Some(128), Some(256)]);
-        assert_eq!(naps[5..], [Some(1024); 2]);
+        let naps = [WORTH_STEALING / 2; 10].map(micros);
+        assert_eq!(naps[..5], [None; 5]);
+        assert_eq!(naps[5..], [128, 256, 512, 1024, 1024].map(Some));
         assert_eq!([WORTH_STEALING, Duration::ZERO].map(micros), [None; 2]);
     }
 }
