@@ -62,7 +62,7 @@ each_config! {
             drop(thread::current());
             // SAFETY: the handler is a safe function.
             assert_eq!(unsafe { libc::pthread_atfork(None, None, Some(wait)) }, 0);
-            config.run(|| in_a_fork(work));
+            config.run(|| in_a_fork(|| ()));
         }));
     }
 
