@@ -245,8 +245,9 @@ scenario! {
 
         let with_room = same(|| {
             let [listener, first, second] = [(); 3].map(|()| Socket::new(Domain::UNIX, Type::STREAM, None).unwrap());
-            let address = SockAddr::unix(format!("\0sapwood-{}-{}", std::process::id(), listener.as_raw_fd())).unwrap();
-            listener.bind(&address).and_then(|()| listener.listen(0)).and_then(|()| first.connect(&address)).unwrap();
+            // The kernel picks a free name. One that was used before may live on in another test's child process.
+            let address = listener.bind(&SockAddr::unix("").unwrap()).and_then(|()| listener.local_addr()).unwrap();
+            listener.listen(0).and_then(|()| first.connect(&address)).unwrap();
             meanwhile(|| drop(listener.accept()), || connect(second.as_raw_fd(), &address))
         });
         assert_eq!(with_room, Ok(0));
