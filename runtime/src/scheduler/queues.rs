@@ -117,7 +117,8 @@ impl Order {
     /// Long turns make every streak long, so there the queues take turns.
     #[inline(always)]
     pub(super) fn pop(&self, queues: &Queues) -> Option<Runnable> {
-        let limit = [STREAK, 1][usize::from(queues.long_turns.load(Relaxed))];
+        let has_long_turns = queues.long_turns.load(Relaxed);
+        let limit = if has_long_turns { 1 } else { STREAK };
         let is_first_hand_off = !queues.next.is_empty() && self.next.0.get() == 0;
         if !is_first_hand_off && !self.unyielded.goes_on(limit) {
             if self.yielded_due.get().is_none_or(Deadline::has_passed) {

@@ -142,12 +142,14 @@ pub(super) fn run(
 
 #[cold]
 fn report(service: &Service, error: &io::Error) {
-    let Some(hook) = &service.on_error else {
-        // Quoted, since it may have a client's text in it.
-        let text = error.to_string();
-        return drop(writeln!(stderr(), "sapwood: a handler failed: {text:?}"));
-    };
-    let _ = panic::catch_unwind(AssertUnwindSafe(|| hook(error)));
+    match &service.on_error {
+        Some(hook) => _ = panic::catch_unwind(AssertUnwindSafe(|| hook(error))),
+        None => {
+            // Quoted, since it may have a client's text in it.
+            let text = error.to_string();
+            _ = writeln!(stderr(), "sapwood: a handler failed: {text:?}");
+        }
+    }
 }
 
 impl Exchange<'_> {

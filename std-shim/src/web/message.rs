@@ -56,7 +56,7 @@ fn field_section_size(head: &Parts) -> usize {
 /// RFC 9110, section 10.1.1. hyper sends `100 Continue` only if that is all that is expected.
 fn check_expectations(head: &Parts) -> Result<(), StatusCode> {
     let is_other = |line: &HeaderValue| !line.as_bytes().eq_ignore_ascii_case(b"100-continue");
-    match head.headers.get_all(EXPECT).iter().any(is_other) && expects_continue(head) {
+    match lines(&head.headers, EXPECT).any(is_other) && expects_continue(head) {
         true => Err(StatusCode::EXPECTATION_FAILED),
         false => Ok(()),
     }
@@ -178,7 +178,7 @@ pub(super) fn expects_continue(head: &Parts) -> bool {
 
 /// The value of `Content-Length`, if there is one. Fails unless all its lines give the same number.
 pub(super) fn content_length(fields: &HeaderMap) -> io::Result<Option<u64>> {
-    let mut lines = fields.get_all(CONTENT_LENGTH).iter();
+    let mut lines = lines(fields, CONTENT_LENGTH);
     let Some(first) = lines.next() else {
         return Ok(None);
     };
